@@ -1,0 +1,38 @@
+"""The `asrkit` command. Its modules import only click at the top, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+
+import click
+
+from asrkit import __version__
+from asrkit.cli import data, lde, models, recipe, score, transforms
+from asrkit.errors import AsrkitError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def asrkit() -> None:
+    """GMM-HMM speech recognition with discriminant feature transforms."""
+
+
+for module in (data, lde, models, recipe, score, transforms):
+    for command in module.COMMANDS:
+        asrkit.add_command(command)
+
+
+def main(command: click.Command = asrkit) -> None:
+    """Run a command, turning what a user can mend into a message and exit status 1."""
+    # Work is shared out by shard, so BLAS threads would only compete, and would make sums depend on the core count.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+        os.environ[variable] = "1"
+    logger = logging.getLogger("asrkit")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        command()
+    except AsrkitError as error:
+        sys.exit(f"asrkit: {error}")
+    except OSError as error:
+        sys.exit(f"asrkit: {error.filename or 'input or output'}: {error.strerror or error}. Mend that and run again.")

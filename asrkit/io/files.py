@@ -1,0 +1,75 @@
+"""Reading text, and writing files so that a crash leaves the old content or the new."""
+
+import gzip
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from asrkit.errors import AsrkitError
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield (line number, stripped line) for each non-blank line of a UTF-8 file, which may be `.gz`."""
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as stream:
+            for number, line in enumerate(stream, 1):
+                if stripped := line.strip():
+                    yield number, stripped
+    except UnicodeDecodeError as error:
+        raise AsrkitError(f"{path}: not UTF-8 text ({error.reason}). Save the file as UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise AsrkitError(f"{path}: damaged gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise AsrkitError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Open a temporary file that takes the place of `path` once the block ends without error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with temporary.open("wb") as stream:
+            yield stream
+        temporary.replace(path)
+    except OSError as error:
+        # A failed write, as on a full disk, names no file by itself.
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_write(path) as stream:
+        stream.write(text.encode())
+
+
+def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:
+    """Write named arrays, and the version of their format, as an `.npz` file."""
+    with atomic_write(path) as stream:
+        np.savez(stream, format_version=version, **arrays)
+
+
+def load_arrays(path: Path, version: int) -> dict[str, np.ndarray]:
+    """Read what `save_arrays` wrote. Pickled arrays are refused."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        found = int(arrays.pop("format_version"))
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise AsrkitError(
+            f"{path}: missing, truncated or not written by asrkit ({error}). Copy it again, or redo the step that "
+            "made it."
+        ) from None
+    if found != version:
+        raise AsrkitError(f"{path}: format version {found}, but this asrkit reads {version}. Upgrade asrkit.")
+    return arrays
