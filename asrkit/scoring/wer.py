@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,10 @@ class Score(Counts):
     missing: list[str]  # Utterances with no hypothesis.
     references: Transcripts
     hypotheses: Transcripts
+
+    def speaker_rows(self) -> list[dict[str, Any]]:
+        """Each speaker's name and counts, ready for JSON."""
+        return [{"speaker": speaker, **counts.as_dict()} for speaker, counts in self.speakers.items()]
 
     def aligned_words(self, utterance: str) -> list[tuple[str | None, str | None]]:
         """(reference word, hypothesis word) for each step. None marks the gap of an insertion or a deletion."""

@@ -1,0 +1,29 @@
+"""Write a run's results into its work folder."""
+
+from pathlib import Path
+
+import msgspec
+
+from asrkit.errors import AsrkitError
+from asrkit.io.files import atomic_write, write_text
+from asrkit.report.results import FORMAT_VERSION, Json
+from asrkit.report.text import markdown
+
+
+def write_report(results: Json, work_dir: Path) -> None:
+    """Write results.json, RESULTS.md, plots/*.png and report.html from what `build_results` gave, or results.json."""
+    if (found := results.get("format_version")) != FORMAT_VERSION:
+        raise AsrkitError(f"These results have format version {found}, not {FORMAT_VERSION}. Run stage 6 again.")
+    # matplotlib is slow to import, and printing the summary does not need it.
+    from asrkit.report.page import html_page
+    from asrkit.report.plots import draw_plots
+
+    work_dir = Path(work_dir)
+    with atomic_write(work_dir / "results.json") as stream:
+        stream.write(msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n")
+    plots = draw_plots(results)
+    for name, plot in plots.items():
+        with atomic_write(work_dir / "plots" / f"{name}.png") as stream:
+            stream.write(plot.png)
+    write_text(work_dir / "RESULTS.md", markdown(results, {name: plot.description for name, plot in plots.items()}))
+    write_text(work_dir / "report.html", html_page(results, plots))
