@@ -1,0 +1,1 @@
+"""Corpora on disk: Kaldi data directories, and folders of audio with transcripts."""

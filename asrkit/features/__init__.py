@@ -1,0 +1,1 @@
+"""From audio samples to feature frames."""
