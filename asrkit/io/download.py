@@ -16,7 +16,6 @@ from asrkit.progress import log, progress
 
 TIMEOUT_SECONDS = 60
 _MEBIBYTE = 1 << 20
-_BY_HAND = "or unpack the corpus yourself and give its folder with --corpus-dir."
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,11 @@ def files_digest(folder: Path, patterns: Iterable[str]) -> str:
     return hashlib.sha256(listing.encode()).hexdigest()
 
 
-def download(archive: Archive, download_dir: Path) -> Path:
-    """Return the archive's top folder, as `download_dir/name`. It is fetched only if it is not there."""
+def download(archive: Archive, download_dir: Path, option: str = "--corpus-dir") -> Path:
+    """Return the archive's top folder, as `download_dir/name`. It is fetched only if it is not there.
+
+    Messages name `option` as the way to give a copy instead.
+    """
     folder = download_dir / archive.name
     if folder.is_dir():
         return folder
@@ -55,6 +57,10 @@ def download(archive: Archive, download_dir: Path) -> Path:
             scratch.mkdir()
             try:
                 _fetch_verified(archive, scratch).rename(folder)
+            except AsrkitError as error:
+                raise AsrkitError(
+                    f"{error}, or unpack the corpus yourself and give its folder with {option}."
+                ) from None
             except OSError as error:
                 # A failed write, as on a full disk, names no file by itself.
                 error.filename = error.filename or str(folder)
@@ -71,7 +77,7 @@ def _file_digest(path: Path, algorithm: str) -> str:
 
 def _fetch_verified(archive: Archive, scratch: Path) -> Path:
     def corrupt(cause: str) -> AsrkitError:
-        return AsrkitError(f"{archive.url}: the download is corrupt ({cause}). Run the command again, {_BY_HAND}")
+        return AsrkitError(f"{archive.url}: the download is corrupt ({cause}). Run the command again")
 
     packed, unpacked = scratch / "archive", scratch / "unpacked"
     log.info(f"Downloading {archive.url}")
@@ -100,7 +106,7 @@ def _receive(url: str) -> Iterable[bytes]:
         response = urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS)
     except (OSError, http.client.HTTPException) as error:
         raise AsrkitError(
-            f"{url}: cannot be downloaded ({getattr(error, 'reason', error)}). Check the network connection, {_BY_HAND}"
+            f"{url}: cannot be downloaded ({getattr(error, 'reason', error)}). Check the network connection"
         ) from None
     with response:
         size, received = int(response.headers.get("Content-Length", 0)), 0
@@ -114,6 +120,4 @@ def _receive(url: str) -> Iterable[bytes]:
                 return
         except (OSError, http.client.HTTPException):
             pass
-    raise AsrkitError(
-        f"{url}: the download was interrupted after {received:,} bytes. Run the command again, {_BY_HAND}"
-    )
+    raise AsrkitError(f"{url}: the download was interrupted after {received:,} bytes. Run the command again")

@@ -1,0 +1,65 @@
+"""Prepare the Arabic Speech Commands corpus (Ghandoura, Hjabo and Al Dakkak, 2021).
+
+The lexicon beside this file is model-transcribed from the authors' IPA table. No Arabic speaker has checked it.
+"""
+
+import re
+from pathlib import Path
+
+from common import find_corpus, prepare_command, utterance, write_corpus
+
+from asrkit.cli import main
+from asrkit.data.datadir import Utterance
+from asrkit.errors import AsrkitError
+from asrkit.io.download import Archive
+from asrkit.io.files import read_lines
+from asrkit.lang.lexicon import read_lexicon
+
+ARCHIVE = Archive(
+    name="arabic-commands-72f3438",
+    url="https://github.com/abdulkaderghandoura/arabic-speech-commands-dataset/archive/"
+    "72f3438212ff6cf8fbe5ae8068361840646429bd.tar.gz",
+    digest="db7fa6424d0a3498eb4bc8350890b8b0ee40b71bd207eb307e9bcf835b27dce1",
+    files=("train.csv", "val.csv", "test.csv", "dataset/*/*.wav"),
+)
+LISTS = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
+ENROLMENT_ROUNDS = 5
+_ROW = re.compile(r"(?P<file>dataset/(?P<gloss>[^/]+)/(?P<speaker>\d+)_NO_(?P<round>\d+)\.wav),.*")
+
+
+def _read_list(corpus: Path, name: str) -> list[tuple[int, Utterance]]:
+    """Each recording with its round."""
+    recordings = []
+    for number, line in read_lines(corpus / name):
+        if row := _ROW.fullmatch(line):
+            word = row["gloss"].replace(" ", "_")
+            item = utterance(row["speaker"], f"{word}-{row['round']}", [word], corpus / row["file"])
+            recordings.append((int(row["round"]), item))
+        elif line != "file,class":
+            raise AsrkitError(
+                f"{corpus / name}:{number}: expected dataset/WORD/SPEAKER_NO_ROUND.wav,WORD. Copy the corpus again."
+            )
+    return recordings
+
+
+@prepare_command
+def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int) -> None:
+    """Write Arabic Speech Commands into OUT, with the authors' split of speakers.
+
+    Rounds 1 to 5 of every speaker are enrolment words; dev and test hold rounds 6 to 10.
+
+    Example: python local/prepare_arabic_commands.py data --corpus-dir corpora/arabic
+    """
+    corpus = find_corpus(corpus_dir, ARCHIVE, download_dir, ("dataset", *LISTS.values()))
+    sets: dict[str, list[Utterance]] = {name: [] for name in (*LISTS, "adapt")}
+    for name, listing in LISTS.items():
+        for round_number, item in _read_list(corpus, listing):
+            if name == "train" or round_number > ENROLMENT_ROUNDS:
+                sets[name].append(item)
+            if round_number <= ENROLMENT_ROUNDS:
+                sets["adapt"].append(item)
+    write_corpus(out, sets, read_lexicon(Path(__file__).with_name("arabic_commands_lexicon.txt")))
+
+
+if __name__ == "__main__":
+    main(command)
