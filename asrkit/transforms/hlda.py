@@ -1,0 +1,227 @@
+"""LDA, MLLT, HLDA and Manifold HLDA (Kubo, Ogawa and Kobayashi, 2006) from class statistics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from asrkit.config import Config
+from asrkit.errors import AsrkitError
+from asrkit.transforms import blocks
+from asrkit.transforms.blocks import Block
+from asrkit.transforms.stats import ClassStats
+
+# A direction with less than this share of the largest variance, after standardising, is rounding error.
+_RANK_TOLERANCE = 1e-10
+# No Gaussian has less than this share of the total variance in any direction, which keeps the objective bounded.
+_VARIANCE_FLOOR = 1e-7
+
+
+class HldaConfig(Config, frozen=True):
+    """Settings of LDA, MLLT, HLDA and Manifold HLDA. LDA uses only those for smoothness."""
+
+    form: Annotated[
+        Literal["diagonal", "full"], Meta(description="Covariances of the Gaussians; 'full' is followed by an MLLT.")
+    ] = "diagonal"
+    shrinkage: Annotated[
+        float, Meta(ge=0, le=1e12, description="Frames' worth of the pooled covariance added to each class's.")
+    ] = 100.0
+    smoothing: Annotated[
+        float, Meta(ge=0, le=1, description="Share of the pooled covariance in every class's, whatever its size.")
+    ] = 0.0
+    iterations: Annotated[int, Meta(ge=1, description="Most iterations; the search stops sooner if it converges.")] = (
+        100
+    )
+    smoothness: Annotated[
+        float, Meta(ge=0, lt=1, description="Weight of the penalty on rows that are rough across spliced frames.")
+    ] = 0.0
+    smoothness_order: Annotated[Literal[0, 1, 2, 4], Meta(description="Order of the derivative penalised.")] = 2
+
+    def checked(self) -> "HldaConfig":
+        """These settings, after the range checks that building them in Python skips."""
+        values = {name: np.asarray(value).tolist() for name, value in msgspec.structs.asdict(self).items()}
+        try:
+            return msgspec.convert(values, HldaConfig)
+        except msgspec.ValidationError as error:
+            raise AsrkitError(f"Bad transform setting: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A transform y = Ax of n-dimensional frames.
+
+    `matrix` holds the useful rows and `environment` the environment rows. `full` (n x n) is those two and then the
+    rest. `objective` is the log-likelihood per frame, at the start and after each iteration.
+    """
+
+    matrix: np.ndarray
+    environment: np.ndarray
+    full: np.ndarray
+    objective: list[float]
+
+
+def whitening(stats: ClassStats) -> np.ndarray:
+    """Rows (rank x n) that make the total covariance the identity, leaving out constant or dependent directions."""
+    if not stats.counts.sum() > 0:
+        raise AsrkitError("No frames were counted, so no transform can be estimated. Check the labels and weights.")
+    total = stats.within_covariance() + stats.between_covariance()
+    if not np.isfinite(total).all():
+        raise AsrkitError("The statistics hold NaN or infinity. Mend the features and accumulate them again.")
+    deviations = np.sqrt(np.abs(total.diagonal()))
+    varies = deviations > 1e-13 * np.abs(stats.means).max(axis=0)
+    scale = varies / np.where(varies, deviations, 1)
+    values, vectors = np.linalg.eigh(total * scale * scale[:, None])
+    kept = values > _RANK_TOLERANCE * values[-1]
+    return (vectors[:, kept] / np.sqrt(values[kept])).T * scale
+
+
+class _Space:
+    """Coordinates in which the total covariance is the identity, and the way back from them."""
+
+    def __init__(self, classes: ClassStats, n_rows: int, config: HldaConfig, splice_frames: int) -> None:
+        self.basis = whitening(classes)
+        if n_rows > len(self.basis):
+            raise AsrkitError(
+                f"The transform needs {n_rows} dimensions, but the {classes.counts.sum():.0f} frames vary in only "
+                f"{len(self.basis)} of their {classes.dim}. Ask for fewer, add frames, or remove constant and "
+                "repeated features."
+            )
+        self.within = classes.within_covariance()
+        self.total = self.within + classes.between_covariance()
+        self.noise = _roughness_noise(self.within, config, splice_frames)
+        root = np.linalg.cholesky(self.basis @ (self.total + self.noise) @ self.basis.T)
+        self.basis = np.linalg.solve(root, self.basis)
+        # The Jacobian of these coordinates and the Gaussians' constant turn an objective into a log-likelihood.
+        jacobian = np.log(np.abs(np.linalg.qr(self.basis.T, mode="r").diagonal())).sum()
+        self.offset = float(jacobian - len(self.basis) / 2 * np.log(2 * np.pi * np.e))
+        self.config = config
+
+    def enter(self, covariances: np.ndarray) -> np.ndarray:
+        """Covariances of frames in these coordinates, with the smoothness penalty and the floor."""
+        return self.basis @ (covariances + self.noise) @ self.basis.T + _VARIANCE_FLOOR * np.eye(len(self.basis))
+
+    def block(self, stats: ClassStats, size: int) -> Block:
+        """The Gaussians of the classes that have frames, each shrunk toward the pooled covariance."""
+        present = np.flatnonzero(stats.counts)
+        counts, pooled = stats.counts[present], stats.within_covariance()
+        own = ((1 - self.config.smoothing) * counts / (counts + self.config.shrinkage))[:, None, None]
+        covariances = np.empty((len(present), len(self.basis), len(self.basis)))
+        for chunk in blocks.chunks(len(present), stats.dim):
+            measured = stats.scatter[present[chunk]] / counts[chunk, None, None]
+            covariances[chunk] = self.enter(pooled + own[chunk] * (measured - pooled))
+        return Block(size, counts / counts.sum(), covariances)
+
+    def variances(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pooled within-class variance, floored, and the total variance along rows that act on frames."""
+        total = (rows @ self.total * rows).sum(axis=1)
+        return np.maximum((rows @ self.within * rows).sum(axis=1), _VARIANCE_FLOOR * total), total
+
+    def finish(self, rows: np.ndarray, dim: int, history: Sequence[float]) -> Estimate:
+        """Leave these coordinates. Rows get unit within-class variance, and the useful ones are sorted best first."""
+        full = np.vstack([rows, blocks.complement(rows)]) @ self.basis
+        within, total = self.variances(full)
+        full /= np.sqrt(within)[:, None]
+        full[:dim] = full[np.argsort(within[:dim] / total[:dim], kind="stable")]
+        full *= np.sign(full[np.arange(len(full)), np.abs(full).argmax(axis=1)])[:, None]
+        full = np.vstack([full, blocks.complement(full)])
+        return Estimate(full[:dim], full[dim : len(rows)], full, [value + self.offset for value in history])
+
+
+def _roughness_noise(within: np.ndarray, config: HldaConfig, splice_frames: int) -> np.ndarray:
+    """The covariance which, added to S, makes it proportional to (1 - gamma) S + gamma R.
+
+    Adding the same one to every covariance makes rough rows look noisy, without making any class or speaker differ.
+    """
+    if not config.smoothness:
+        return np.zeros_like(within)
+    from asrkit.transforms.smoothness import smooth_scatter
+
+    return (
+        smooth_scatter(within, config.smoothness, config.smoothness_order, splice_frames) / (1 - config.smoothness)
+        - within
+    )
+
+
+def _check_block(stats: ClassStats, size: int, name: str) -> None:
+    if not 1 <= size <= stats.dim:
+        raise AsrkitError(f"Cannot keep {size} dimensions for the {name}: choose from 1 to the features' {stats.dim}.")
+    if np.count_nonzero(stats.counts) == 1:
+        raise AsrkitError(
+            f"All {stats.counts.sum():.0f} frames belong to one class of the {name}, so there is nothing to tell "
+            "apart. Give frames of at least two."
+        )
+
+
+def estimate_hlda(
+    classes: ClassStats,
+    dim: int,
+    config: HldaConfig,
+    environments: Sequence[tuple[ClassStats, int]] = (),
+    splice_frames: int = 1,
+) -> Estimate:
+    """HLDA (equation 2) with `dim` useful rows; with environments, Manifold HLDA (equation 4).
+
+    Each environment is the same frames' statistics by speaker, room or the like, and its number of rows.
+    `splice_frames` is how many frames were concatenated, which the smoothness penalty needs.
+    Unlike the printed equations, each log-determinant has the weight N_j / 2 that equation 3 implies.
+    """
+    config = config.checked()
+    environments = [(stats, size) for stats, size in environments if size]
+    _check_block(classes, dim, "labels")
+    for stats, size in environments:
+        _check_block(stats, size, "environment")
+        if stats.dim != classes.dim or not np.isclose(stats.counts.sum(), classes.counts.sum(), rtol=0.01):
+            raise AsrkitError(
+                f"The classes have {classes.counts.sum():.0f} frames of dimension {classes.dim}, and an environment "
+                f"{stats.counts.sum():.0f} of dimension {stats.dim}. Count the same frames, with the same weights."
+            )
+    space = _Space(classes, dim + sum(size for _, size in environments), config, splice_frames)
+    parts = [space.block(stats, size) for stats, size in [(classes, dim), *environments]]
+    maximise = blocks.maximise_full if config.form == "full" else blocks.maximise_diagonal
+    rows, history = maximise(blocks.starting_rows(parts), parts, config.iterations)
+    if config.form == "full":
+        spans = zip(blocks.split_rows(rows, parts), parts, strict=True)
+        rows = np.vstack([_diagonalise(span, block, config.iterations) for span, block in spans])
+    return space.finish(rows, dim, history)
+
+
+def _diagonalise(rows: np.ndarray, block: Block, iterations: int) -> np.ndarray:
+    """An MLLT within the rows' span, which is all that the full form fixes."""
+    basis = blocks.decorrelate(rows, block)
+    inside = Block(block.size, block.weights, basis @ block.covariances @ basis.T)
+    return blocks.maximise_diagonal(np.eye(block.size), [inside], iterations)[0] @ basis
+
+
+def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
+    """The square transform under which diagonal Gaussians fit the classes best, whatever `config.form` is.
+
+    It starts from the identity and keeps each dimension's place and within-class variance, so a model whose means
+    are transformed stays usable. The smoothness penalty does not apply.
+    """
+    config = msgspec.structs.replace(config.checked(), smoothness=0.0)
+    space = _Space(classes, classes.dim, config, 1)
+    block = space.block(classes, classes.dim)
+    rows, history = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config.iterations)
+    matrix = rows @ space.basis
+    matrix *= np.sqrt(space.variances(np.eye(classes.dim))[0] / space.variances(matrix)[0])[:, None]
+    return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history])
+
+
+def estimate_lda(classes: ClassStats, dim: int, config: HldaConfig, splice_frames: int = 1) -> Estimate:
+    """The `dim` directions with most between-class variance, with the within-class covariance made the identity.
+
+    With J classes, only the first J - 1 rows separate their means. Under the smoothness penalty, rows still have
+    unit variance but may be correlated.
+    """
+    _check_block(classes, dim, "labels")
+    space = _Space(classes, dim, config.checked(), splice_frames)
+    values, vectors = np.linalg.eigh(space.enter(space.within))
+    return space.finish(vectors.T[:dim], dim, [-float(np.log(values[:dim]).sum()) / 2])
+
+
+def integrate(hlda: Estimate, mhlda: Estimate) -> np.ndarray:
+    """The paper's UIE-INTEG: HLDA's useful rows above Manifold HLDA's. Its rank is at most the input dimension."""
+    return np.vstack([hlda.matrix, mhlda.matrix])
