@@ -38,16 +38,21 @@ def draw_plots(results: Json) -> dict[str, Plot]:
             for name, figure in phone_pairs.figures(results["phone_pairs"]).items():
                 figures[name] = name.replace("_", " ").replace("-", " ").capitalize(), figure
         return {
-            name: Plot(description, _png(figure, results["run"]["synthetic"]))
+            name: Plot(description, _png(name, figure, results["run"]["synthetic"]))
             for name, (description, figure) in figures.items()
         }
 
 
-def _png(figure: Figure, synthetic: bool) -> bytes:
+def signature(name: str) -> str:
+    """The comment stored in a plot's file, by which a later run knows that file for one of ours."""
+    return f"asrkit report: {name}.png"
+
+
+def _png(name: str, figure: Figure, synthetic: bool) -> bytes:
     if synthetic:
         figure.supxlabel(SYNTHETIC_LABEL, color="#a12a1c", fontsize=9, fontweight="bold")
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=DOTS_PER_INCH)
+    figure.savefig(stream, format="png", dpi=DOTS_PER_INCH, metadata={"Comment": signature(name)})
     return stream.getvalue()
 
 

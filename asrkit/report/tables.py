@@ -61,6 +61,21 @@ def counts_table(results: Json) -> Table:
     return Table("Kinds of error and development results", header, rows)
 
 
+def enrolment_table(results: Json) -> Table:
+    """The points of the enrolment curve, with the share of `base`'s errors that each removes."""
+    base_errors = systems_by_name(results).get(BASE, {}).get("errors")
+    rows = [
+        [
+            row["name"],
+            f"{used:.1f}",
+            f"{row['wer']:.2f}",
+            f"{1 - row['errors'] / base_errors:z.0%}" if base_errors else "",
+        ]
+        for used, row in enrolment_curve(results)
+    ]
+    return Table("Enrolment", ["System", "Words used", f"{rate_name(results)} %", "Errors removed"], rows)
+
+
 def speakers_table(results: Json) -> Table:
     """Error rates of `base` and each condition's leader, hardest speaker first."""
     leaders = {BASE, *(entry["name"] for entry in results["leaders"])}

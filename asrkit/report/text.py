@@ -40,8 +40,9 @@ def markdown(results: Json, plots: Mapping[str, str]) -> str:
     blocks.append("## In Kaldi's format")
     systems = systems_by_name(results)
     blocks.append("\n".join(f"    {row['wer_line']} {' '.join(name.split())}" for name, row in systems.items()))
-    rest = [tables.counts_table(results), tables.speakers_table(results), *tables.phone_pair_tables(results)]
-    blocks += [_markdown_table(table) for table in rest + tables.record_tables(results) if table.rows]
+    rest = [tables.enrolment_table(results), tables.counts_table(results), tables.speakers_table(results)]
+    rest += tables.phone_pair_tables(results) + tables.record_tables(results)
+    blocks += [_markdown_table(table) for table in rest if table.rows]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -79,12 +79,14 @@ def verdicts(results: Json) -> list[Verdict]:
             chances = 1  # The baseline was not picked out for its luck.
         strength, headline = _judge(entry, chances)
         reasons = [
-            _describe_test(_role(entry, other, systems), systems[other], test, rate_name(results))
+            _describe_test(_role(entry, other), systems[other], test, rate_name(results))
             for other, test in entry["versus"].items()
         ]
+        if strength in ("clear", "likely") and (close := _close_runner_up(entry)):
+            headline += f' "{close}" may be as good.'
         if strength == "likely":
-            reasons.append(f"One of {chances} systems could lead {entry['rival']} by this much through luck alone.")
-        if chances > 1:
+            reasons.append(f"With {chances} systems tried, one could lead by this much through luck alone.")
+        if len(group) > 1 and name != BASE:
             reasons.append(f"As the lowest of {len(group)} test results, this figure is a little optimistic.")
         reasons += _development_choice(name, group)
         found.append(Verdict(condition, CONDITIONS[condition], systems[name], headline, strength, reasons))
@@ -95,27 +97,32 @@ def _judge(entry: Json, chances: int) -> tuple[str, str]:
     """Weigh a leader against its rival. A clear gain must survive Bonferroni's correction for `chances` tries."""
     name, rival = entry["name"], entry["rival"]
     if rival is None:
-        return "unclear", f"Only {name} was built for this condition."
+        return "unclear", f'Only "{name}" was built for this condition.'
     test = entry["versus"][rival]
     if test["difference"] >= 0:
         if rival == entry["runner_up"]:
-            return "no-gain", f"Use {name} or {rival}: they make as many errors."
-        return "no-gain", f"Stay with {rival}: nothing here beats it."
+            return "no-gain", f'Use "{name}" or "{rival}": they make the same number of errors.'
+        return "no-gain", f'Stay with "{rival}": nothing here beats it.'
     if test["p_value"] * chances < SIGNIFICANCE_LEVEL:
-        return "clear", f"Use {name}: its gain over {rival} is real."
+        return "clear", f'Use "{name}": its gain over "{rival}" is real.'
     if test["p_value"] < SIGNIFICANCE_LEVEL:
-        return "likely", f"Use {name}: it is probably better than {rival}."
+        return "likely", f'Use "{name}": it is probably better than "{rival}".'
     if name == BASE:
-        return "no-gain", f"Use {name}: nothing here beats it."
-    return "unclear", f"No clear winner: {name} leads {rival}, but that could be chance."
+        return "no-gain", f'Use "{name}": nothing here beats it.'
+    return "unclear", f'No clear winner: "{name}" leads "{rival}", but that could be chance.'
 
 
-def _role(entry: Json, other: str, systems: dict[str, Json]) -> str:
+def _close_runner_up(entry: Json) -> str | None:
+    name = entry["runner_up"]
+    return name if name and entry["versus"][name]["p_value"] >= SIGNIFICANCE_LEVEL else None
+
+
+def _role(entry: Json, other: str) -> str:
     if other == entry["runner_up"]:
-        return f"the runner-up, {other}"
+        return f'the runner-up, "{other}"'
     if other == BASE:
-        return other
-    return f"{other}, which leads under the condition “{systems[other]['condition']}”"
+        return f'"{other}"'
+    return f'"{other}", which needs less from the speaker'
 
 
 def _describe_test(role: str, other: Json, test: Json, rate: str) -> str:
@@ -124,9 +131,8 @@ def _describe_test(role: str, other: Json, test: Json, rate: str) -> str:
         return f"{opening}: the same number of errors."
     side = "lower" if test["difference"] < 0 else "higher"
     reading = "unlikely to be chance" if test["p_value"] < SIGNIFICANCE_LEVEL else "which could be chance"
-    p_value = format_p(test["p_value"])
-    p_value = p_value.replace("<", "< ") if "<" in p_value else f"= {p_value}"
-    return f"{opening}: {abs(test['difference']):.2f} points {side}, {reading} (p {p_value})."
+    p_value = f"p={format_p(test['p_value'])}".replace("=<", "<")
+    return f"{opening}: {abs(test['difference']):.2f} points {side}, {reading} ({p_value})."
 
 
 def _development_choice(leader: str, group: list[Json]) -> list[str]:
@@ -137,4 +143,4 @@ def _development_choice(leader: str, group: list[Json]) -> list[str]:
     choice = min(rates, key=rates.__getitem__)
     if rates[choice] == rates[leader]:
         return ["On development speakers too, no system here does better."]
-    return [f"Development speakers favour {choice} ({rates[choice]:.2f}% against {rates[leader]:.2f}%)."]
+    return [f'Development speakers favour "{choice}" ({rates[choice]:.2f}% against {rates[leader]:.2f}%).']

@@ -16,7 +16,7 @@ def write_report(results: Json, work_dir: Path) -> None:
         raise AsrkitError(f"These results have format version {found}, not {FORMAT_VERSION}. Run stage 6 again.")
     # matplotlib is slow to import, and printing the summary does not need it.
     from asrkit.report.page import html_page
-    from asrkit.report.plots import draw_plots
+    from asrkit.report.plots import draw_plots, signature
 
     work_dir = Path(work_dir)
     with atomic_write(work_dir / "results.json") as stream:
@@ -25,5 +25,8 @@ def write_report(results: Json, work_dir: Path) -> None:
     for name, plot in plots.items():
         with atomic_write(work_dir / "plots" / f"{name}.png") as stream:
             stream.write(plot.png)
+    for path in (work_dir / "plots").glob("*.png"):
+        if path.stem not in plots and path.is_file() and signature(path.stem).encode() in path.read_bytes():
+            path.unlink()  # An earlier run's figure would pass for this run's.
     write_text(work_dir / "RESULTS.md", markdown(results, {name: plot.description for name, plot in plots.items()}))
     write_text(work_dir / "report.html", html_page(results, plots))

@@ -35,7 +35,7 @@ class Counts:
         """Errors per hundred reference words. With no reference words the divisor is one."""
         return 100 * self.errors / max(self.words, 1)
 
-    def as_dict(self) -> dict[str, float]:
+    def as_dict(self) -> dict[str, Any]:
         """The counts and the rate, ready for JSON."""
         kinds = ("errors", "words", "wer", "insertions", "deletions", "substitutions")
         return {kind: getattr(self, kind) for kind in kinds}
@@ -61,9 +61,15 @@ class Score(Counts):
     references: Transcripts
     hypotheses: Transcripts
 
-    def speaker_rows(self) -> list[dict[str, Any]]:
-        """Each speaker's name and counts, ready for JSON."""
-        return [{"speaker": speaker, **counts.as_dict()} for speaker, counts in self.speakers.items()]
+    def as_dict(self) -> dict[str, Any]:
+        """The totals, the interval and a row for each speaker, ready for JSON."""
+        return {
+            **super().as_dict(),
+            "wer_line": str(self),
+            "interval": self.interval,
+            "missing_utterances": len(self.missing),
+            "speakers": [{"speaker": speaker, **counts.as_dict()} for speaker, counts in self.speakers.items()],
+        }
 
     def aligned_words(self, utterance: str) -> list[tuple[str | None, str | None]]:
         """(reference word, hypothesis word) for each step. None marks the gap of an insertion or a deletion."""
