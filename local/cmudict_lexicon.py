@@ -44,6 +44,7 @@ _SUFFIXES: dict[str, Callable[[str], str]] = {
     "ED": _past,
     "'D": _past,
     "ING": _adding("IH NG"),
+    "ABLY": _adding("AH B L IY"),
     "LY": _adverb,
     "NESS": _adding("N AH S"),
     "LESS": _adding("L AH S"),
