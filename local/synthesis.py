@@ -79,7 +79,7 @@ class Voice:
         self.scale = np.exp(TRACT_SPREAD * shortness)
         self.pitch = 145 * np.exp(0.35 * shortness + random.normal(0, 0.08))
         self.tempo = random.uniform(0.88, 1.12)
-        self.targets = {phone: np.array(sounds) for phone, sounds in PHONES.items()}
+        self.targets = {phone: np.array(sounds, float) for phone, sounds in PHONES.items()}
         for sounds in self.targets.values():
             sounds[:, 1:5] *= self.scale * np.exp(random.normal(0, ACCENT_SPREAD, 4))
         self.microphone = self._random_response(MICROPHONE_DB)
