@@ -1,10 +1,12 @@
 """Settings of smoothed LDE, apart from its code so that reading them loads neither numba nor SciPy."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, ValidationError, convert
 
 from asrkit.config import Config
+from asrkit.errors import AsrkitError
 
 WithinNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_w: neighbours from a token's own class")]
 BetweenNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_b: neighbours from other classes")]
@@ -22,3 +24,11 @@ class LdeConfig(Config):
         int, Meta(ge=2, description="Neighbours are sought within random parts of at most this many tokens")
     ] = 5000
     seed: Annotated[int, Meta(ge=0, description="Seed of the sampling and the partitions")] = 0
+
+
+def checked_lde_config(settings: Mapping[str, Any]) -> LdeConfig:
+    """An `LdeConfig` whose ranges have been checked, which calling the class does not do."""
+    try:
+        return convert(settings, LdeConfig)
+    except ValidationError as error:
+        raise AsrkitError(f"Bad smoothed LDE setting: {error}. Give a value in its range.") from None
