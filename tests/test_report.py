@@ -1,3 +1,4 @@
+import base64
 import html
 import json
 import os
@@ -9,9 +10,10 @@ import warnings
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from asrkit.errors import AsrkitError
-from asrkit.report import SystemRun, build_results, summary_table, write_report
+from asrkit.report import SystemRun, build_results, phone_pairs, summary_table, write_report
 from asrkit.report.plots import _accuracy_by_enrolment, _accuracy_by_system
 from asrkit.report.wording import verdicts
 
@@ -151,6 +153,14 @@ def test_a_lone_perfect_system_replaces_an_earlier_report(report, tmp_path):
     for name in "RESULTS.md", "report.html":
         text = read(tmp_path, name)
         assert "PER %" in text and "0 / 840" in text and "these speakers only" in text and "SYNTHETIC" not in text
+
+
+def test_phone_pair_tables_and_figures_are_included(monkeypatch, tmp_path):
+    monkeypatch.setattr(phone_pairs, "tables", lambda study: [("Pairs", ["Pair", "Tokens"], [[study["pair"], 1234]])])
+    monkeypatch.setattr(phone_pairs, "figures", lambda study: {"gain_curve": Figure(figsize=(2, 1))})
+    write_report(results_of(system("base", []), phone_pairs={"pair": "<b>"}), tmp_path)
+    assert "| &lt;b&gt; | 1234 |" in read(tmp_path, "RESULTS.md")
+    assert base64.b64encode((tmp_path / "plots/gain_curve.png").read_bytes()).decode() in read(tmp_path, "report.html")
 
 
 def test_summary_needs_no_matplotlib(report):

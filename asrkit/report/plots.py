@@ -36,7 +36,7 @@ def draw_plots(results: Json) -> dict[str, Plot]:
             from asrkit.report import phone_pairs
 
             for name, figure in phone_pairs.figures(results["phone_pairs"]).items():
-                figures[name] = name.replace("_", " ").replace("-", " ").capitalize(), figure
+                figures[name] = name.replace("_", " ").capitalize(), figure
         return {
             name: Plot(description, _png(name, figure, results["run"]["synthetic"]))
             for name, (description, figure) in figures.items()

@@ -143,7 +143,7 @@ def _leaders(systems: Sequence[SystemRun], scores: Mapping[str, Score], seed: in
                 "versus": {
                     name: compare(scores[leader], scores[name], seed)
                     for name in opponents
-                    if name in scores and name != leader
+                    if name and name in scores and name != leader
                 },
             }
         )

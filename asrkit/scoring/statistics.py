@@ -39,9 +39,9 @@ def sign_flip_p_value(differences: np.ndarray) -> float:
     sizes, repeats = np.unique(np.abs(differences), return_counts=True)
     length = int(sizes @ repeats) + 1
     angles = 2 * np.pi * np.fft.rfftfreq(length)
-    spectrum = np.ones(len(angles), complex)
+    spectrum = np.exp(-0.5j * (length - 1) * angles)  # The phases of all the factors (1 + exp(-i size angle)) / 2.
     for size, repeat in zip(sizes, repeats, strict=True):
-        spectrum *= ((1 + np.exp(-1j * size * angles)) / 2) ** repeat
+        spectrum *= np.cos(size / 2 * angles) ** repeat
     smaller_side = min(differences[differences > 0].sum(), -differences[differences < 0].sum())
     tail = np.fft.irfft(spectrum, length)[: smaller_side + 1].sum()
     return float(np.clip(round(2 * tail, 12), SMALLEST_P, 1))

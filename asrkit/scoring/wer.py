@@ -115,7 +115,8 @@ def score(
     else:
         unit, units = "utterance", {utterance: _count(steps) for utterance, steps in alignments.items()}
     total = _count("".join(alignments.values()))
-    low, high = bootstrap_interval(*_columns(units.values()), seed)
+    errors, words = _columns(units.values())
+    low, high = bootstrap_interval(errors, words, seed)
     if total.words >= max(total.errors, 1):
         # The bootstrap sees no spread when all units agree, as with no errors at all, yet the rate is still uncertain.
         floor_low, floor_high = wilson_interval(total.errors, total.words)
