@@ -1,0 +1,1 @@
+"""Grammars, recognition, and what is read from lattices."""

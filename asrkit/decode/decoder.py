@@ -1,0 +1,104 @@
+"""Recognition of isolated words and of continuous speech."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from asrkit.config import Config
+from asrkit.errors import AsrkitError
+from asrkit.hmm.graph import Graph, expand
+from asrkit.hmm.networks import vocabulary_network
+from asrkit.hmm.search import NO_NGRAM, Automaton, Paths, SearchOptions, search
+from asrkit.lang.lexicon import Lexicon
+from asrkit.lang.ngram import SENTENCE_END, NGramModel
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.align import REFERENCE_DIM, Alignment
+from asrkit.model.shards import Shard
+
+MAX_VOCABULARY = 200_000
+
+
+class DecodeConfig(Config):
+    """The search. Scores are acoustic log-likelihoods, stated for 39 dimensions and scaled for others."""
+
+    beam: Annotated[float, Meta(gt=0, description="Paths this far below the best are dropped.")] = 200
+    max_active: Annotated[int, Meta(ge=10, description="About the most paths kept in a frame.")] = 3000
+    lm_weight: Annotated[float, Meta(ge=0, description="Multiplies the grammar's log probabilities.")] = 14
+    word_penalty: Annotated[float, Meta(description="Subtracted for each word.")] = 0
+
+    def options(self, model: AcousticModel) -> SearchOptions:
+        scale = model.scored_dim / REFERENCE_DIM
+        return SearchOptions(self.beam * scale, self.max_active, self.lm_weight * scale, self.word_penalty * scale, 1)
+
+
+class Grammar(NamedTuple):
+    """What may be said: any words under an n-gram model or, if `isolated`, exactly one of its words."""
+
+    ngram: NGramModel
+    isolated: bool = False
+
+
+class Decoding(NamedTuple):
+    """A shard's hypotheses, and the alignment of their paths."""
+
+    words: list[tuple[str, ...]]
+    alignment: Alignment
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """A grammar compiled for one tree. It serves any model with that tree, so also adapted ones."""
+
+    grammar: Grammar
+    graph: Graph
+
+    @classmethod
+    def build(cls, grammar: Grammar, lexicon: Lexicon, model: AcousticModel) -> "Decoder":
+        words = grammar.ngram.words
+        if len(words) > MAX_VOCABULARY:
+            raise AsrkitError(f"The grammar has {len(words):,} words; the limit is {MAX_VOCABULARY:,}. Prune it.")
+        if not any(word in lexicon for word in words):
+            raise AsrkitError("The lexicon has none of the grammar's words. Check their letter case and spelling.")
+        costs = np.zeros(len(words)) if grammar.isolated else -grammar.ngram.arc_logprob[: len(words)]
+        network = vocabulary_network(words, costs.tolist(), lexicon, model.phones, loop=not grammar.isolated)
+        return cls(grammar, expand(network, model.tree))
+
+    @cached_property
+    def automaton(self) -> Automaton:
+        ngram = self.grammar.ngram
+        if self.grammar.isolated:
+            return NO_NGRAM
+        return Automaton._make(
+            [*(getattr(ngram, name) for name in Automaton._fields[:-1]), ngram.words.index(SENTENCE_END)]
+        )
+
+    def search(
+        self,
+        model: AcousticModel,
+        frames: np.ndarray,
+        bounds: np.ndarray,
+        config: DecodeConfig,
+        keep_lattice: bool = False,
+    ) -> Paths:
+        return search(self.graph, model.acoustics, frames, bounds, config.options(model), self.automaton, keep_lattice)
+
+    def read(self, paths: Paths, bounds: np.ndarray) -> Decoding:
+        """The words along paths."""
+        nodes, words = paths.nodes, self.grammar.ngram.words
+        is_last = np.append(nodes[1:] != nodes[:-1], True)[: len(nodes)]
+        is_last[bounds[1:][np.diff(bounds) > 0] - 1] = True
+        ends = np.flatnonzero(is_last & (nodes >= 0) & (self.graph.word[nodes] >= 0))
+        spoken = [words[word] for word in self.graph.word[nodes[ends]].tolist()]
+        cuts = np.searchsorted(ends, bounds).tolist()
+        labels = np.where(nodes < 0, -1, self.graph.label[nodes])
+        return Decoding(
+            [tuple(spoken[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)], Alignment(labels, paths.scores)
+        )
+
+
+def decode_shard(shard: Shard, model: AcousticModel, decoder: Decoder, config: DecodeConfig) -> Decoding:
+    """Recognise each clip. Transcripts are not looked at."""
+    return decoder.read(decoder.search(model, shard.frames(model.pipeline), shard.bounds, config), shard.bounds)

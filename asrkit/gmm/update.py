@@ -1,0 +1,83 @@
+"""Pure functions from statistics to new mixtures: maximum likelihood, splitting and extended Baum-Welch."""
+
+import heapq
+
+import numpy as np
+
+from asrkit.gmm.mixtures import Gmm
+from asrkit.gmm.stats import GmmStats, mean_and_variance, split_moments
+
+_MIN_WEIGHT = 1e-5
+_MIN_COUNT = 1.0
+
+
+def variance_floor(stats: GmmStats, share: float) -> np.ndarray:
+    """A share of the variance of all frames, kept above zero for a constant dimension."""
+    means, variances = mean_and_variance(stats.moments.sum(axis=0))
+    return np.maximum(share * variances, 1e-10 * (1 + means**2))
+
+
+def estimate_gmm(gmm: Gmm, stats: GmmStats, floor_share: float, prior_frames: float = 0.0) -> Gmm:
+    """The M step. Each variance is drawn toward its pdf's mean variance by `prior_frames` imaginary frames.
+
+    A Gaussian with no frames keeps its parameters; a pdf with none becomes the Gaussian of all frames.
+    """
+    means, variances = mean_and_variance(stats.moments)
+    counts = stats.counts[:, None]
+    pdf_counts = gmm.sum_by_pdf(counts)[gmm.pdf_of]
+    if prior_frames:
+        typical = gmm.sum_by_pdf(counts * variances)[gmm.pdf_of] / np.maximum(pdf_counts, _MIN_COUNT)
+        variances = (counts * variances + prior_frames * typical) / (counts + prior_frames)
+    starved, unseen = stats.counts < _MIN_COUNT, pdf_counts[:, 0] < 3 * _MIN_COUNT
+    means[starved], variances[starved] = gmm.means[starved], gmm.variances[starved]
+    means[unseen], variances[unseen] = mean_and_variance(stats.moments.sum(axis=0))
+    weights = np.maximum(stats.counts / np.maximum(pdf_counts[:, 0], _MIN_COUNT), _MIN_WEIGHT)
+    weights /= gmm.sum_by_pdf(weights)[gmm.pdf_of]
+    return Gmm(gmm.starts, weights, means, np.maximum(variances, variance_floor(stats, floor_share)))
+
+
+def split_gaussians(gmm: Gmm, sizes: np.ndarray, rng: np.random.Generator) -> Gmm:
+    """Grow each pdf to `sizes[pdf]` Gaussians, splitting its heaviest again and again."""
+    sizes = np.maximum(sizes, np.diff(gmm.starts))
+    if sizes.sum() == gmm.n_gaussians:
+        return gmm
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    slots = np.arange(gmm.n_gaussians) + (starts - gmm.starts)[gmm.pdf_of]
+    weights, means, variances = np.zeros(starts[-1]), np.zeros((starts[-1], gmm.dim)), np.ones((starts[-1], gmm.dim))
+    weights[slots], means[slots], variances[slots] = gmm.weights, gmm.means, gmm.variances
+    splits = []
+    for start, size, wanted in zip(starts.tolist(), np.diff(gmm.starts).tolist(), sizes.tolist(), strict=False):
+        heap = sorted((-weights[g], g, 0) for g in range(start, start + size)) if wanted > size else []
+        for new in range(start + size, start + wanted):
+            weight, old, depth = heapq.heappop(heap)
+            heapq.heappush(heap, (weight / 2, old, depth + 1))
+            heapq.heappush(heap, (weight / 2, new, depth + 1))
+            splits.append((depth, old, new))
+    table = np.array(splits)
+    for depth in range(table[:, 0].max() + 1):
+        _, old, new = table[table[:, 0] == depth].T
+        step = 0.2 * np.sqrt(variances[old]) * rng.standard_normal((len(old), gmm.dim))
+        means[new], means[old] = means[old] + step, means[old] - step
+        weights[new] = weights[old] = weights[old] / 2
+        variances[new] = variances[old]
+    return Gmm(starts, weights, means, variances)
+
+
+def estimate_gmm_ebw(
+    gmm: Gmm, numerator: GmmStats, denominator: GmmStats, floor: np.ndarray, damping: float, prior_frames: float
+) -> Gmm:
+    """Extended Baum-Welch for means and variances (Povey et al. 2008), smoothed toward the present model.
+
+    Each Gaussian's constant D is `damping` times its denominator count plus `prior_frames`, or twice the least
+    value that keeps its variances positive if that is more.
+    """
+    sums, squares, counts = split_moments(numerator.moments - denominator.moments)
+    # About the present mean, a new variance is positive when v D^2 + (squares + counts v) D + ... is.
+    squares = squares - 2 * sums * gmm.means + counts * gmm.means**2
+    sums = sums - counts * gmm.means
+    linear, constant = squares + counts * gmm.variances, counts * squares - sums**2
+    root = (np.sqrt(np.maximum(linear**2 - 4 * gmm.variances * constant, 0)) - linear) / (2 * gmm.variances)
+    smoothing = np.maximum(damping * denominator.counts + prior_frames, 2 * root.max(axis=1))[:, None] + 1e-3
+    shifts = sums / (counts + smoothing)
+    variances = (squares + smoothing * gmm.variances) / (counts + smoothing) - shifts**2
+    return Gmm(gmm.starts, gmm.weights, gmm.means + shifts, np.maximum(variances, floor))

@@ -1,0 +1,1 @@
+"""HMM graphs, the search through them, and what a path means."""

@@ -1,0 +1,125 @@
+"""Networks of phones: for transcripts, for one isolated word, and for a loop of words under an n-gram model.
+
+Silence is a self-loop on every state between words, so it is optional and may repeat. Costs are negative natural
+logarithms of probabilities.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asrkit.lang.lexicon import Lexicon
+from asrkit.tree.tree import BEGIN, END, INSIDE, POSITIONS, SINGLE
+
+SILENCE_COST = math.log(2)
+NO_WORD = -1
+_SILENCE_UNIT = INSIDE
+_UNKNOWN_PHONE_COST = 8.0  # Free choice fits any speech, so without a price it would swallow its neighbours.
+
+Arc = tuple[int, int, int, int, float, bool]
+
+
+class PhoneNetwork(NamedTuple):
+    """An acceptor with a unit on each arc. A word's id stands on its last phone."""
+
+    source: np.ndarray
+    target: np.ndarray
+    unit: np.ndarray
+    word: np.ndarray
+    cost: np.ndarray
+    contextless: np.ndarray  # Such an arc ignores its neighbours, and they take it for silence.
+    starts: np.ndarray
+    finals: np.ndarray
+
+
+def word_units(phones: Sequence[str], phone_ids: dict[str, int]) -> list[int]:
+    """A pronunciation's phones, marked with their positions."""
+    positions = [SINGLE] if len(phones) == 1 else [BEGIN, *[INSIDE] * (len(phones) - 2), END]
+    return [phone_ids[phone] * POSITIONS + position for phone, position in zip(phones, positions, strict=True)]
+
+
+def _silence(state: int) -> Arc:
+    return state, state, _SILENCE_UNIT, NO_WORD, SILENCE_COST, True
+
+
+def _columns(arcs: list[Arc]) -> list[np.ndarray]:
+    table = np.array(arcs, np.float64).T
+    return [*np.ascontiguousarray(table[:4], np.int32), table[4].astype(np.float32), table[5].astype(bool)]
+
+
+def _word_arcs(word: str, lexicon: Lexicon, phone_ids: dict[str, int]) -> Iterator[Arc]:
+    """From state 0 to state -1, which stands for the next word's state 0. An unknown word is any phones at all."""
+    if word not in lexicon:
+        for position, (source, target) in {BEGIN: (0, 1), INSIDE: (1, 1), END: (1, -1), SINGLE: (0, -1)}.items():
+            for phone in range(1, len(phone_ids)):
+                yield (
+                    source,
+                    target,
+                    phone * POSITIONS + position,
+                    0 if target < 0 else NO_WORD,
+                    _UNKNOWN_PHONE_COST,
+                    True,
+                )
+        return
+    last_state = 0
+    for pronunciation in lexicon[word]:
+        *inner, final = word_units(pronunciation.phones, phone_ids)
+        source, cost = 0, -math.log(pronunciation.probability)
+        for unit in inner:
+            last_state += 1
+            yield source, last_state, unit, NO_WORD, cost, unit < POSITIONS
+            source, cost = last_state, 0.0
+        yield source, -1, final, 0, cost, final < POSITIONS
+
+
+def transcript_network(transcripts: Sequence[Sequence[str]], lexicon: Lexicon, phones: Sequence[str]) -> PhoneNetwork:
+    """One chain for each transcript, side by side. All words have id 0, as their order is known."""
+    phone_ids = {phone: index for index, phone in enumerate(phones)}
+    # Each distinct word is drawn once, as a template. Template 0 ends a transcript.
+    templates: dict[str | None, int] = {None: 0}
+    tokens = np.array([templates.setdefault(word, len(templates)) for words in transcripts for word in (*words, None)])
+    drawn = [[_silence(0), *(() if word is None else _word_arcs(word, lexicon, phone_ids))] for word in templates]
+    n_arcs = np.array([len(arcs) for arcs in drawn])
+    n_states = np.array([1 + max(arc[0] for arc in arcs) for arcs in drawn])
+    first_state = np.concatenate([[0], np.cumsum(n_states[tokens])])
+
+    owner = np.repeat(np.arange(len(tokens)), n_arcs[tokens])
+    rows = np.arange(len(owner)) + (np.cumsum(n_arcs)[tokens] - np.cumsum(n_arcs[tokens]))[owner]
+    source, target, *rest = (column[rows] for column in _columns([arc for arcs in drawn for arc in arcs]))
+    source += first_state[owner]
+    target = np.where(target < 0, first_state[owner + 1], first_state[owner] + target).astype(np.int32)
+    finals = first_state[:-1][tokens == 0]
+    return PhoneNetwork._make([source, target, *rest, np.concatenate([[0], finals[:-1] + 1]), finals])
+
+
+def vocabulary_network(
+    words: Sequence[str], costs: Sequence[float], lexicon: Lexicon, phones: Sequence[str], *, loop: bool
+) -> PhoneNetwork:
+    """A prefix tree of the words that the lexicon has, entered once or in a loop.
+
+    Each word's cost is paid as early as possible, so that the search can prune on it before the word is known.
+    """
+    phone_ids = {phone: index for index, phone in enumerate(phones)}
+    entries = sorted(
+        (cost - math.log(pronunciation.probability), index, pronunciation.phones)
+        for index, (word, cost) in enumerate(zip(words, costs, strict=True))
+        for pronunciation in lexicon.get(word, ())
+    )
+    end = 0 if loop else 1
+    arcs = [_silence(state) for state in range(end + 1)]
+    paid = [0.0] * (end + 1)
+    children: dict[tuple[int, int], int] = {}
+    # The cheapest words come first, so the word that creates a branch is the cheapest below it.
+    for cost, index, spelling in entries:
+        *inner, final = word_units(spelling, phone_ids)
+        state = 0
+        for unit in inner:
+            child = children.setdefault((state, unit), len(paid))
+            if child == len(paid):
+                arcs.append((state, child, unit, NO_WORD, cost - paid[state], unit < POSITIONS))
+                paid.append(cost)
+            state = child
+        arcs.append((state, end, final, index, cost - paid[state], final < POSITIONS))
+    return PhoneNetwork._make([*_columns(arcs), np.array([0]), np.array([end])])

@@ -1,0 +1,48 @@
+"""Forced alignment of a shard to its transcripts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from asrkit.gmm.stats import Assignment
+from asrkit.hmm.alignment import aligned_pdfs, even_alignment
+from asrkit.hmm.search import SearchOptions, search
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.shards import Shard, read_coefficients
+from asrkit.tree.tree import LABELS_PER_PHONE, Tree
+
+REFERENCE_DIM = 39  # Beams and weights are stated for this many dimensions.
+_GRAPH_WEIGHT = 5.0  # Of the costs of silence and of pronunciations.
+_MAX_ACTIVE = 3000
+
+
+class Alignment(NamedTuple):
+    """A label for each frame of a shard, and a log-likelihood for each clip. A failed clip has -1 and -inf."""
+
+    labels: np.ndarray
+    scores: np.ndarray
+
+    def pdfs(self, shard: Shard, tree: Tree, *, silence: bool = True) -> np.ndarray:
+        """Each frame's pdf, or -1."""
+        pdfs = aligned_pdfs(self.labels, shard.bounds, tree)
+        return pdfs if silence else np.where(self.labels < LABELS_PER_PHONE, -1, pdfs)
+
+    def assignment(self, shard: Shard, tree: Tree, *, silence: bool = True) -> Assignment:
+        return Assignment.of(self.pdfs(shard, tree, silence=silence), tree.n_pdfs)
+
+
+def align_shard(shard: Shard, model: AcousticModel, beam: float = 150.0) -> Alignment:
+    """A clip that does not reach its transcript's end is tried again with wider beams."""
+    graph, scale = shard.graph(model), model.scored_dim / REFERENCE_DIM
+    options = SearchOptions(beam * scale, _MAX_ACTIVE, _GRAPH_WEIGHT * scale, 0.0, retries=3)
+    paths = search(graph, model.acoustics, shard.frames(model.pipeline), shard.bounds, options)
+    labels = graph.label[paths.nodes]
+    labels[np.repeat(~paths.complete, np.diff(shard.bounds))] = -1
+    return Alignment(labels, np.where(paths.complete, paths.scores, -np.inf))
+
+
+def flat_start(shard: Shard, model: AcousticModel) -> Alignment:
+    """An alignment from transcripts alone. The first coefficient is taken for loudness."""
+    transcripts, loudness = [clip.words for clip in shard.clips], read_coefficients(shard.clips)[:, 0]
+    labels = even_alignment(transcripts, shard.bounds, loudness, shard.lexicon, model.phones)
+    return Alignment(labels, np.zeros(len(transcripts)))

@@ -1,0 +1,125 @@
+"""The one training loop. Systems differ only in their pipeline, their tree and the alignment that they start from."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from asrkit.config import Config
+from asrkit.errors import AsrkitError
+from asrkit.gmm.stats import Assignment, GmmStats, accumulate
+from asrkit.gmm.update import estimate_gmm, split_gaussians
+from asrkit.hmm.alignment import state_starts
+from asrkit.jobs import Jobs
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.align import Alignment, align_shard, flat_start
+from asrkit.model.shards import Shard
+from asrkit.progress import progress
+from asrkit.tree.tree import STATES
+
+
+class TrainConfig(Config):
+    """Viterbi training. A pass aligns the data, then updates the mixtures a few times."""
+
+    mixtures: Annotated[int, Meta(ge=1, le=256, description="Gaussians a state.")] = 16
+    frames_per_gaussian: Annotated[
+        float, Meta(ge=1, description="A state with less data than this for each Gaussian gets fewer.")
+    ] = 10
+    flat_passes: Annotated[int, Meta(ge=0, description="Passes with one Gaussian a state, after a flat start.")] = 4
+    passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 9
+    updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 2
+    beam: Annotated[float, Meta(gt=0, description="Alignment beam, in log-likelihood at 39 dimensions.")] = 100
+    variance_floor: Annotated[float, Meta(ge=0, le=1, description="As a share of all frames' variance.")] = 0.01
+    variance_prior: Annotated[
+        float, Meta(ge=0, description="Imaginary frames that draw a variance toward its state's mean variance.")
+    ] = 0
+
+
+@dataclass
+class TrainStats:
+    """What one pass over aligned frames yields."""
+
+    gmm: GmmStats
+    visits: np.ndarray  # (pdfs,) how often each was entered
+
+    def __add__(self, other: "TrainStats") -> "TrainStats":
+        return TrainStats(self.gmm + other.gmm, self.visits + other.visits)
+
+
+class Training(NamedTuple):
+    """A model, and the log-likelihood per frame in each pass so far. From these alone training can resume."""
+
+    model: AcousticModel
+    curve: tuple[float, ...] = ()
+
+
+class _Assigned(NamedTuple):
+    assignment: Assignment
+    visits: np.ndarray
+
+
+def total(function: Callable[..., Any], jobs: Jobs, *columns: Sequence[Any], **shared: Any) -> Any:
+    """Add up a function's statistics over shards, in shard order."""
+    return reduce(operator.add, jobs.map(function, *columns, **shared))
+
+
+def _assign(shard: Shard, alignment: Alignment | None, model: AcousticModel, beam: float) -> _Assigned:
+    alignment = alignment or align_shard(shard, model, beam)
+    pdfs, n_pdfs = alignment.pdfs(shard, model.tree), model.tree.n_pdfs
+    visits = np.bincount(pdfs[state_starts(alignment.labels, shard.bounds)] + 1, minlength=n_pdfs + 1)[1:]
+    return _Assigned(Assignment.of(pdfs, n_pdfs), visits)
+
+
+def _accumulate(shard: Shard, assigned: _Assigned, model: AcousticModel) -> TrainStats:
+    return TrainStats(accumulate(model.gmm, shard.frames(model.pipeline), assigned.assignment), assigned.visits)
+
+
+def _mixture_sizes(frames: np.ndarray, config: TrainConfig, grown: float) -> np.ndarray:
+    """Each pdf's Gaussians when a share `grown` of the growth is done."""
+    most = np.full(len(frames), config.mixtures)
+    most[:STATES] = max(config.mixtures, getattr(config, "_", 0))
+    final = np.clip(frames // config.frames_per_gaussian, 1, most)
+    return np.rint(final ** min(grown, 1)).astype(int)
+
+
+def train(
+    start: Training,
+    shards: Sequence[Shard],
+    alignments: Sequence[Alignment] | None,
+    config: TrainConfig,
+    jobs: Jobs,
+    seed: int = 0,
+    on_pass: Callable[[Training], None] = lambda training: None,
+) -> Training:
+    """Train from `alignments` by any earlier model, or from a flat start without them."""
+    model, curve = start
+    n_flat = config.flat_passes if alignments is None else 0
+    growing = max(1, round(2 / 3 * config.passes * config.updates))
+    for index in progress(range(len(curve), n_flat + config.passes), "training"):
+        given: Sequence[Alignment | None] = [None] * len(shards)
+        if index == 0:
+            given = jobs.keep(flat_start, shards, model=model) if alignments is None else alignments
+        assigned = jobs.keep(_assign, shards, given, model=model, beam=config.beam)
+        for update in range(1 if index < n_flat else config.updates):
+            stats = total(_accumulate, jobs, shards, assigned, model=model)
+            frames = model.gmm.sum_by_pdf(stats.gmm.counts)
+            if not frames.any() or not np.isfinite(stats.gmm.moments).all():
+                raise AsrkitError(
+                    "No utterance could be aligned to its transcript. Check that the lexicon covers the transcripts, "
+                    "and that the audio is long enough for them."
+                )
+            gmm = estimate_gmm(model.gmm, stats.gmm, config.variance_floor, config.variance_prior)
+            is_last = index + 1 == n_flat + config.passes and update + 1 == config.updates
+            if index >= n_flat and not is_last:
+                grown = ((index - n_flat) * config.updates + update + 1) / growing
+                rng = np.random.default_rng([seed, index, update])
+                gmm = split_gaussians(gmm, _mixture_sizes(frames, config, grown), rng)
+            self_loop = np.clip((frames - stats.visits + 3) / (frames + 4), 0.05, 0.99)
+            model = replace(model, gmm=gmm, self_loop=self_loop)
+        curve += (stats.gmm.log_likelihood / frames.sum(),)
+        on_pass(Training(model, curve))
+    return Training(model, curve)

@@ -1,0 +1,1 @@
+"""Steps join algorithms to files and jobs."""

@@ -1,0 +1,1 @@
+"""Phonetic decision trees, which tie the HMM states of phones in context."""
