@@ -36,7 +36,7 @@ def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int) -
     """
     train, test = (read_librispeech(archive, corpus_dir, download_dir) for archive in (TRAIN, TEST))
     lexicon = read_cmudict()
-    add_regular_forms(lexicon, (word for item in train + test for word in item.words))
+    add_regular_forms(lexicon, (word for item in train + test for word in item.words or ()))
     write_corpus(out, {"train": train, "test": test}, lexicon)
 
 

@@ -42,7 +42,7 @@ def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int, a
     train = read_librispeech(TRAIN, corpus_dir, download_dir)
     recognised = prepare_an4.read_an4_set(an4, "train") + prepare_an4.read_an4_set(an4, "test")
     lexicon = read_lexicon(an4 / "etc/an4.dic") | read_cmudict()
-    add_regular_forms(lexicon, (word for item in train for word in item.words))
+    add_regular_forms(lexicon, (word for item in train for word in item.words or ()))
     write_corpus(
         out,
         {"train": train, **split_speakers(recognised, seed)},

@@ -97,7 +97,7 @@ class Voice:
         """The phones between two pauses, as 16-bit samples."""
         *formants, hiss_centre, voicing, hiss, damping = self._tracks([PAUSE, *phones, PAUSE])
         tract = 1 / (1 + (_HERTZ / 400) ** 2)  # Power, starting with the tilt of the glottis and lips.
-        for centre, bandwidth in zip([*formants, np.float32(3600 * self.scale)], _BANDWIDTHS, strict=True):
+        for centre, bandwidth in zip([*formants, np.full_like(hiss, 3600 * self.scale)], _BANDWIDTHS, strict=True):
             tract = tract * centre**4 / ((centre**2 - _HERTZ**2) ** 2 + (bandwidth * damping) ** 2 * _HERTZ**2)
         voiced = voicing * _unit_power(np.sqrt(tract) * self.microphone)
         hissed = hiss * _unit_power(self.microphone / (1 + ((_HERTZ - hiss_centre) / (0.25 * hiss_centre)) ** 2))
