@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from asrkit.data.faults import Fault, checked_lines, raise_fatal
+from asrkit.data.faults import Fault, Unreadable, checked_lines, raise_fatal
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import PIPE_REFUSAL, AudioSource
 from asrkit.io.files import read_lines, write_text
@@ -89,6 +89,8 @@ def scan_data_dir(path: Path, *, need_text: bool = True, allow_pipes: bool = Fal
     names = ["wav.scp", "segments"] if has_audio else ["feats.scp"]
     names += ["text", "utt2spk" if (path / "utt2spk").exists() else "spk2utt"]
     tables = {name: _Table(path / name, faults) for name in names if (path / name).exists()}
+    if any(isinstance(fault, Unreadable) for fault in faults):
+        return Scan([], faults, lambda name, key: "")
     index = tables.get("segments", tables[names[0]])
     entries = _resolve_entries(tables[names[0]], allow_pipes)
     sources = _read_sources(tables, entries) if has_audio else {}

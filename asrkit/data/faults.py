@@ -23,6 +23,10 @@ class Fault(NamedTuple):
     fatal: bool = True
 
 
+class Unreadable(Fault):
+    """A file that could not be read to its end, so that what it seems to lack means nothing."""
+
+
 def raise_fatal(faults: Iterable[Fault]) -> None:
     """Raise one error that lists the fatal faults, if there are any."""
     messages = [fault.message for fault in faults if fault.fatal]
@@ -52,4 +56,4 @@ def checked_lines(path: Path, faults: list[Fault], *, keys_only: bool = False) -
                     )
             yield number, line
     except AsrkitError as error:
-        faults.append(Fault(str(error)))
+        faults.append(Unreadable(str(error)))

@@ -1,10 +1,13 @@
 """Read a recording, or part of one, as one channel at the model's sample rate."""
 
 import io
+import os
+import re
+import struct
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -24,10 +27,12 @@ MAX_HOURS = 6  # Of one utterance. A recording that is cut into segments may be 
 MIN_RATE, MAX_RATE = 1000, 768_000
 PIPE_REFUSAL = "is a command, and commands do not run by default. If you trust it, add --allow-pipes."
 
+_WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
+_SHORT_DATA = re.compile(r"^data : \d+ \(should be", re.MULTILINE)
 _last_pipe = threading.local()
 
 
-class AudioConfig(Config):
+class AudioConfig(Config, frozen=True):
     """How audio is read."""
 
     channel: Annotated[
@@ -49,31 +54,39 @@ class AudioSource(NamedTuple):
 
 
 class AudioInfo(NamedTuple):
-    """What the header says of a whole recording."""
+    """A whole recording. It is `truncated` if its header promises more than the `seconds` that are there."""
 
     rate: int
     channels: int
     seconds: float
+    truncated: bool = False
 
 
 def audio_info(source: AudioSource, config: AudioConfig = AudioConfig()) -> AudioInfo:
     """Describe the whole recording, whichever segment `source` names, without decoding it."""
+    if info := _plain_wav_info(source):
+        return info
     with _open(source, config) as sound:
-        return _info(sound)
+        return _info(sound, source)
 
 
 def read_audio(source: AudioSource, sample_rate: int, config: AudioConfig = AudioConfig()) -> np.ndarray:
     """Return float32 samples of shape (n,), scaled to the int16 range whatever the file's encoding."""
-    with _open(source, config) as sound:
-        info = _info(sound)
-        check_rate(source, info, sample_rate, config)
+    if info := _plain_wav_info(source):
         first, last, channel = select_samples(source, info, config)
-        if first:
-            sound.seek(first)
-        is_16_bit = sound.subtype == "PCM_16"
-        block = sound.read(last - first, dtype="int16" if is_16_bit else "float32", always_2d=True)
+        with open(source.path, "rb") as stream:  # noqa: PTH123
+            stream.seek(_WAV_HEADER.size + 2 * first)
+            block = np.frombuffer(stream.read(2 * (last - first)), "<i2")[:, None]
+    else:
+        with _open(source, config) as sound:
+            info = _info(sound, source)
+            first, last, channel = select_samples(source, info, config)
+            if first:
+                sound.seek(first)
+            block = sound.read(last - first, "int16" if sound.subtype == "PCM_16" else "float32", always_2d=True)
+    check_rate(source, info, sample_rate, config)
     samples = np.ascontiguousarray(block[:, channel], np.float32)
-    if not is_16_bit:
+    if block.dtype == np.float32:
         # Some tools write floats in the int16 range. Scaled again, they would give wrong features without a sign.
         if not np.abs(samples).max(initial=0) <= 100:
             raise AsrkitError(
@@ -122,8 +135,27 @@ def select_samples(source: AudioSource, info: AudioInfo, config: AudioConfig) ->
     return int(source.start * info.rate + 0.5), int(min(end, info.seconds) * info.rate + 0.5), channel
 
 
-def _info(sound: "SoundFile") -> AudioInfo:
-    return AudioInfo(sound.samplerate, sound.channels, sound.frames / sound.samplerate)
+def _plain_wav_info(source: AudioSource) -> AudioInfo | None:
+    """Describe a file whose header is, byte for byte, that of a whole mono 16-bit WAV. Return None for any other.
+
+    Most corpora are such files, and on short ones libsndfile's overhead is half the cost of the MFCCs.
+    """
+    if source.piped:
+        return None
+    with suppress(OSError, struct.error), open(source.path, "rb", buffering=0) as stream:  # noqa: PTH123
+        size = os.fstat(stream.fileno()).st_size - _WAV_HEADER.size
+        found = _WAV_HEADER.unpack(stream.read(_WAV_HEADER.size))
+        rate = found[6]
+        expected = (b"RIFF", size + 36, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
+        if found == expected and MIN_RATE <= rate <= MAX_RATE:
+            return AudioInfo(rate, 1, size // 2 / rate)
+    return None
+
+
+def _info(sound: "SoundFile", source: AudioSource) -> AudioInfo:
+    # libsndfile reads what is left of a WAV file, and says so only in its log. A pipe cannot know its length.
+    truncated = not source.piped and _SHORT_DATA.search(sound.extra_info) is not None
+    return AudioInfo(sound.samplerate, sound.channels, sound.frames / sound.samplerate, truncated)
 
 
 @cache

@@ -19,7 +19,7 @@ SPOKEN_NOISE = "SPN"
 MAX_EXAMPLES = 3
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
-_COMMENT = re.compile(r"^;;;|(?:^|\s)#\s")
+_COMMENT = re.compile(r"^;;;(?!\S*\(1\)\s)|(?:^|\s)#\s")
 _APOSTROPHES = str.maketrans(dict.fromkeys("’‘ʼ´`", "'"))
 
 
@@ -33,7 +33,7 @@ class Pronunciation(NamedTuple):
 Lexicon = dict[str, list[Pronunciation]]
 
 
-class LexiconConfig(Config):
+class LexiconConfig(Config, frozen=True):
     """How a lexicon file is read."""
 
     probabilities: Annotated[
@@ -125,7 +125,7 @@ def format_lexicon(lexicon: Lexicon, *, probabilities: bool = True) -> str:
     lines = []
     for word in sorted(lexicon):
         # A variant number protects a word that would be read back as a comment, or as a variant of another.
-        label = f"{word}(1)" if word == "#" or _VARIANT.search(word) else word
+        label = f"{word}(1)" if word == "#" or word.startswith(";;;") or _VARIANT.search(word) else word
         for phones, probability in lexicon[word]:
             lines.append(" ".join([label, *[str(probability)] * probabilities, *phones]) + "\n")
     return "".join(lines)

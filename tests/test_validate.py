@@ -1,0 +1,83 @@
+import os
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrkit.data.validate import find_faults
+from asrkit.jobs import Jobs
+
+NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 16000)
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    audio = {
+        "good": (NOISE, 16000),
+        "slow": (NOISE, 8000),
+        "fast": (np.c_[NOISE, NOISE], 44100),
+        "blank": (NOISE[:0], 16000),
+        "nan": (NOISE * np.nan, 16000),
+        "cut": (NOISE, 16000),
+        "mute": (NOISE * 0, 16000),
+    }
+    for name, (samples, rate) in audio.items():
+        soundfile.write(tmp_path / f"{name}.wav", samples, rate, "FLOAT")
+    os.truncate(tmp_path / "cut.wav", 32080)
+    (tmp_path / "junk.wav").write_text("not audio at all")
+    names = [*audio, "junk", "gone"]
+    (tmp_path / "wav.scp").write_text("".join(f"{name} {name}.wav\n" for name in names))
+    (tmp_path / "segments").write_text("".join(f"{name} {name} 0 -1\n" for name in names) + "late good 0.5 2\n")
+    (tmp_path / "text").write_text("".join(f"{name} yes\n" for name in names) + "late <s> No\n")
+    return tmp_path
+
+
+def test_every_fault_is_found_with_its_line_and_weight(faulty):
+    expected = [
+        ("wav.scp:9", "no file gone.wav", True),
+        ("", "its own speaker", False),
+        ("text:10", "<s>: reserved", True),
+        ("segments:10", "lasts 1.00 s", True),
+        ("wav.scp:2", "8000 Hz", True),
+        ("segments:4", "too short", False),
+        ("segments:5", "NaN", True),
+        ("wav.scp:6", "ends at 0.50 s", False),
+        ("segments:7", "all zeros", False),
+        ("wav.scp:8", "not audio", True),
+        ("", "1 recording(s) at 44100 Hz", False),
+        ("", "several channels", False),
+    ]
+    for fault, (place, cause, fatal) in zip(find_faults(faulty, decode=True, jobs=Jobs(2)), expected, strict=True):
+        assert place in fault.message and cause in fault.message and fault.fatal == fatal, fault
+
+
+def test_the_command_adds_the_lexicon_and_fails(asrkit, faulty):
+    (faulty / "lexicon.txt").write_text("yes Y\nno N\nmaybe\n")
+    done = asrkit("validate", faulty, "--lexicon", faulty / "lexicon.txt", ok=False)
+    assert done.returncode == 1
+    assert "lexicon.txt:3: maybe has no phones" in done.stderr and "7 error(s), 7 warning(s)" in done.stderr
+    assert "No\t1\tlate\tthe lexicon has no: the case differs" in done.stdout
+
+
+def test_from_a_folder_to_a_valid_corpus_in_the_c_locale(asrkit, tmp_path):
+    (tmp_path / "in/ann").mkdir(parents=True)
+    soundfile.write(tmp_path / "in/ann/é 1.flac", NOISE, 16000)
+    (tmp_path / "in/ann/é 1.lab").write_bytes("はい".encode())
+    options = {"cwd": tmp_path, "env": {**os.environ, "LC_ALL": "C"}}
+    asrkit("import-folder", "in", "data", **options)
+    assert (tmp_path / "data/text").read_bytes().decode() == "ann-é_1 はい\n"
+    for name, expected in [("lexicon.txt", "はい は い\n"), ("lexiconp.txt", "はい 1.0 は い\n")]:
+        asrkit("letter-lexicon", "data", name, **options)
+        assert (tmp_path / name).read_bytes().decode() == expected
+    done = asrkit("validate", "data", "--lexicon", "lexicon.txt", **options)
+    assert done.stdout == "" and "0 error(s), 0 warning(s)" in done.stderr
+    assert "already exists" in asrkit("letter-lexicon", "data", "data/text", ok=False, **options).stderr
+
+
+def test_validate_runs_commands_only_when_allowed(asrkit, tmp_path):
+    soundfile.write(tmp_path / "a.wav", NOISE, 16000)
+    (tmp_path / "wav.scp").write_text("a touch ran; cat a.wav |\n")
+    assert "--allow-pipes" in asrkit("validate", ".", "--no-text", cwd=tmp_path, ok=False).stderr
+    assert not (tmp_path / "ran").exists()
+    asrkit("validate", ".", "--no-text", "--allow-pipes", cwd=tmp_path)
+    assert (tmp_path / "ran").exists()
