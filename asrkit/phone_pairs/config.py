@@ -18,7 +18,7 @@ _LDE = LdeConfig()
 _Count = Annotated[int, Meta(ge=2)]
 
 
-class PhonePairsConfig(Config):
+class PhonePairsConfig(Config, frozen=True):
     """The defaults of the graphs, the classifier, the thresholds and the grid are the paper's."""
 
     tokens_per_class: Annotated[int, Meta(ge=2, description="Most training tokens of a phone")] = 500

@@ -115,7 +115,9 @@ def _gamma_figure(kind: str, curve: Json, chosen: Json) -> Figure:
     for method, colour in _COLOURS.items():
         marked = [gammas.index(chosen[method])]
         axes.plot(curve["test"][method], color=colour, marker=_MARKERS[method], markevery=marked, label=method.upper())
-    ticks = [place for place, gamma in enumerate(gammas) if gamma in (0, 0.02, 0.1, 0.5, 0.9, 0.99, 0.999)]
+    ticks = [
+        place for place, gamma in enumerate(gammas) if len(gammas) < 10 or gamma in (0, 0.1, 0.5, 0.9, 0.99, 0.999)
+    ]
     axes.set_xticks(ticks, [f"{gammas[place]:g}" for place in ticks], fontsize=9)
     _add_legend(figure)
     return figure

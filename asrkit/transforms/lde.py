@@ -11,6 +11,7 @@ from scipy.linalg import eigh
 
 from asrkit.errors import AsrkitError
 from asrkit.jobs import Jobs
+from asrkit.transforms.lanczos import leading_eigenvectors
 from asrkit.transforms.lde_config import LdeConfig
 from asrkit.transforms.neighbours import nearest, partition
 from asrkit.transforms.smoothness import smooth_scatter
@@ -78,11 +79,9 @@ def projections(
         return
     # In this basis S_w is the identity and R is diagonal, so any mixture of them is whitened by a scaling.
     roughness, basis = eigh(smooth_scatter(within, 1, order, n_frames), within)
-    rotated = basis.T @ between @ basis
-    for gamma in gammas:
-        scale = (1 - gamma + gamma * np.maximum(roughness, 0))[:, None] ** -0.5
-        vectors = eigh(scale * rotated * scale.T, subset_by_index=top, driver="evx", check_finite=False)[1]
-        yield _as_rows(basis @ (scale * vectors))
+    scales = [(1 - gamma + gamma * np.maximum(roughness, 0)) ** -0.5 for gamma in gammas]
+    for scale, vectors in zip(scales, leading_eigenvectors(basis.T @ between @ basis, scales, dim), strict=True):
+        yield _as_rows(basis @ (scale[:, None] * vectors))
 
 
 def standardisation(tokens: np.ndarray, parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ WithinNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_w: neighbou
 BetweenNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_b: neighbours from other classes")]
 
 
-class LdeConfig(Config):
+class LdeConfig(Config, frozen=True):
     """Settings of smoothed LDE."""
 
     order: Annotated[Literal[0, 1, 2, 4], Meta(description="Order of the penalised time derivative")] = 4

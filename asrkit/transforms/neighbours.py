@@ -9,30 +9,57 @@ _TILE_REFERENCES = 2048
 
 
 @njit(cache=True, nogil=True)
-def _merge_tile(
-    scores: np.ndarray,
-    first: int,
-    query_groups: np.ndarray,
-    reference_groups: np.ndarray,
-    indices: np.ndarray,
-    best: np.ndarray,
-) -> None:
+def _ceiling(row: np.ndarray, k: int, minima: np.ndarray) -> float:
+    """A value that at least k entries of the row do not exceed: the kth smallest of the minima of its strands.
+
+    These loops have no branches, so they cost less than the insertions that the bound saves.
+    """
+    strands = len(minima)
+    minima[:] = np.inf
+    for start in range(0, len(row) - strands + 1, strands):
+        piece = row[start : start + strands]
+        for strand in range(strands):
+            minima[strand] = piece[strand] if piece[strand] < minima[strand] else minima[strand]
+    ceiling = np.float32(np.inf)
+    for value in minima:
+        rank = np.int32(0)
+        for strand in range(strands):
+            rank = np.int32(rank + np.int32(minima[strand] <= value))
+        ceiling = min(ceiling, value if rank >= k else ceiling)
+    return ceiling  # type: ignore[return-value]
+
+
+@njit(cache=True, nogil=True)
+def _merge_tile(scores: np.ndarray, first: int, indices: np.ndarray, best: np.ndarray) -> None:
     """Insert a tile's scores into each query's ascending list `best`. Its columns are references from `first` on."""
-    last = best.shape[1] - 1
-    for query in range(scores.shape[0]):
+    k = best.shape[1]
+    minima = np.empty(32 * (k // 16 + 1), np.float32)
+    candidates = np.empty(scores.shape[1], np.uint32)
+    for query in range(len(scores)):
         row, kept, kept_indices = scores[query], best[query], indices[query]
-        worst = kept[last]
+        ceiling = kept[-1] if first else _ceiling(row, k, minima)
+        count = np.uint64(0)
         for column in range(len(row)):
+            candidates[count] = column
+            count += np.uint64(row[column] <= ceiling)
+        for rank, column in enumerate(candidates[:count]):
             score = row[column]
-            if score < worst and query_groups[query] != reference_groups[first + column]:
-                place = last
+            if score < kept[-1]:
+                place = min(first + rank, k - 1)  # later places are still empty
                 while place > 0 and kept[place - 1] > score:
                     kept[place] = kept[place - 1]
                     kept_indices[place] = kept_indices[place - 1]
                     place -= 1
                 kept[place] = score
                 kept_indices[place] = first + column
-                worst = kept[last]
+
+
+@njit(cache=True, nogil=True)
+def _exclude_groups(scores: np.ndarray, query_groups: np.ndarray, reference_groups: np.ndarray) -> None:
+    for query, group in enumerate(query_groups):
+        row = scores[query]
+        for column in range(len(row)):
+            row[column] = np.float32(np.inf) if reference_groups[column] == group else row[column]
 
 
 def nearest(
@@ -43,8 +70,6 @@ def nearest(
     `groups` gives an integer to each query and to each reference; a query never gets a reference of its own group.
     Where fewer than k are eligible, the row ends in index -1 and distance infinity. Distances are float32.
     """
-    query_groups, reference_groups = groups or (np.zeros(len(queries)), np.ones(len(references)))
-    query_groups, reference_groups = query_groups.astype(np.int64), reference_groups.astype(np.int64)
     indices = np.full((len(queries), k), -1, np.int64)
     distances = np.full((len(queries), k), np.inf, np.float32)
     if not len(references):
@@ -60,8 +85,11 @@ def nearest(
         left = np.ones((len(queries[rows]), right.shape[1]), np.float32)
         np.subtract(queries[rows], centre, out=left[:, :-1])
         for first in range(0, len(right), _TILE_REFERENCES):
-            scores = left @ right[first : first + _TILE_REFERENCES].T
-            _merge_tile(scores, first, query_groups[rows], reference_groups, indices[rows], distances[rows])
+            columns = slice(first, first + _TILE_REFERENCES)
+            scores = left @ right[columns].T
+            if groups:
+                _exclude_groups(scores, groups[0][rows], groups[1][columns])
+            _merge_tile(scores, first, indices[rows], distances[rows])
         distances[rows] += np.einsum("ij,ij->i", left[:, :-1], left[:, :-1])[:, None]
     return indices, np.maximum(distances, 0, out=distances)
 
