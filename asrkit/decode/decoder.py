@@ -21,7 +21,7 @@ from asrkit.model.shards import Shard
 MAX_VOCABULARY = 200_000
 
 
-class DecodeConfig(Config):
+class DecodeConfig(Config, frozen=True):
     """The search. Scores are acoustic log-likelihoods, stated for 39 dimensions and scaled for others."""
 
     beam: Annotated[float, Meta(gt=0, description="Paths this far below the best are dropped.")] = 200

@@ -26,6 +26,22 @@ class Graph(NamedTuple):
     arc_cost: np.ndarray
     starts: np.ndarray  # (entries, 2): for each way in, a range of junctions
 
+    def is_walkable(self, n_pdfs: int, n_words: int) -> bool:
+        """Whether a stored graph's indices are in range. The search follows them unchecked."""
+        nodes, arcs = len(self.pdf), len(self.arc_target)
+        ranges = [
+            (self.pdf, -1, n_pdfs),
+            (self.word, -1, n_words),
+            (self.arc_target, 0, nodes),
+            (self.starts, 0, nodes),
+        ]
+        return (
+            nodes == len(self.label) == len(self.word) == len(self.final) == len(self.first_arc) - 1
+            and arcs == len(self.arc_cost) == self.first_arc[-1]
+            and np.diff(self.first_arc, prepend=0).min() >= 0
+            and all(values.min() >= low and values.max() < end for values, low, end in ranges)
+        )
+
 
 def _contexts(
     states: np.ndarray, phones: np.ndarray, edges: np.ndarray, n_states: int

@@ -22,10 +22,11 @@ from asrkit.progress import progress
 from asrkit.tree.tree import STATES
 
 
-class TrainConfig(Config):
+class TrainConfig(Config, frozen=True):
     """Viterbi training. A pass aligns the data, then updates the mixtures a few times."""
 
     mixtures: Annotated[int, Meta(ge=1, le=256, description="Gaussians a state.")] = 16
+    silence_mixtures: Annotated[int, Meta(ge=0, le=256, description="Gaussians a state of silence, if more.")] = 0
     frames_per_gaussian: Annotated[
         float, Meta(ge=1, description="A state with less data than this for each Gaussian gets fewer.")
     ] = 10
@@ -81,7 +82,7 @@ def _accumulate(shard: Shard, assigned: _Assigned, model: AcousticModel) -> Trai
 def _mixture_sizes(frames: np.ndarray, config: TrainConfig, grown: float) -> np.ndarray:
     """Each pdf's Gaussians when a share `grown` of the growth is done."""
     most = np.full(len(frames), config.mixtures)
-    most[:STATES] = max(config.mixtures, getattr(config, "_", 0))
+    most[:STATES] = max(config.mixtures, config.silence_mixtures)
     final = np.clip(frames // config.frames_per_gaussian, 1, most)
     return np.rint(final ** min(grown, 1)).astype(int)
 

@@ -1,0 +1,77 @@
+"""Adapting a shard's frames to a model, for speaker-adaptive training and for recognition."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior, estimate_fmllr
+from asrkit.adapt.vtln import choose_warp
+from asrkit.errors import AsrkitError
+from asrkit.gmm.stats import Assignment, expect
+from asrkit.io.files import load_arrays, save_arrays
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.align import Alignment
+from asrkit.model.shards import Shard, Transforms
+from asrkit.tree.tree import LABELS_PER_PHONE
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class FrameAdaptation:
+    """A model for adapted frames, and how to find their transforms: by fMLLR or, if there are `warps`, among those."""
+
+    model: AcousticModel
+    prior: FmllrPrior
+    config: FmllrConfig
+    per_speaker: bool  # otherwise each utterance stands alone
+    warps: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
+
+    def save(self, path: Path) -> None:
+        own: dict[str, Any] = {f"prior_{name}": value for name, value in self.prior._asdict().items()}
+        own |= {
+            "config": msgspec.json.encode(self.config).decode(),
+            "per_speaker": self.per_speaker,
+            "warps": self.warps,
+        }
+        save_arrays(path, FORMAT_VERSION, self.model.to_arrays() | own)
+
+    @classmethod
+    def load(cls, path: Path) -> "FrameAdaptation":
+        arrays = load_arrays(path, FORMAT_VERSION)
+        model = AcousticModel.from_arrays(arrays, path)
+        try:
+            prior = FmllrPrior._make(arrays[f"prior_{name}"] for name in FmllrPrior._fields)
+            config = msgspec.json.decode(arrays["config"].item(), type=FmllrConfig)
+            return cls(model, prior, config, bool(arrays["per_speaker"]), arrays["warps"])
+        except (KeyError, msgspec.MsgspecError):
+            raise AsrkitError(f"{path}: holds no adaptation. Copy it again, or train it again.") from None
+
+
+def adapt_shard(
+    shard: Shard, alignment: Alignment, adaptation: FrameAdaptation, aligner: AcousticModel | None = None
+) -> Shard:
+    """The shard with new transforms.
+
+    Gaussian posteriors come from its present frames under `aligner`, which by default is the adaptation's model.
+    """
+    model, config, gmm = adaptation.model, adaptation.config, adaptation.model.gmm
+    weights = np.where(alignment.labels < LABELS_PER_PHONE, config.silence_weight, 1)
+    assignment = Assignment.of(alignment.pdfs(shard, model.tree), gmm.n_pdfs, weights=weights)
+    table = np.column_stack([gmm.means / gmm.variances, 1 / gmm.variances, np.ones(gmm.n_gaussians)])
+    frames = shard.frames(model.pipeline)
+    expected = expect((aligner or model).gmm, frames, assignment, table)
+    if shard.transforms:
+        frames = replace(shard, transforms=None).frames(model.pipeline)
+    bounds = shard.bounds[shard.speaker_starts] if adaptation.per_speaker else shard.bounds
+    matrices = [
+        choose_warp(frames[begin:end], expected[begin:end], adaptation.warps)
+        if len(adaptation.warps)
+        else estimate_fmllr(frames[begin:end], expected[begin:end], adaptation.prior, config)
+        for begin, end in pairwise(bounds)
+    ]
+    return replace(shard, transforms=Transforms(bounds, np.array(matrices)))

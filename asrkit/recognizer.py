@@ -1,0 +1,206 @@
+"""A model folder: everything that recognition needs, wherever the folder is moved."""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from asrkit.adapt.frames import FrameAdaptation, adapt_shard
+from asrkit.adapt.mllr import MllrTransform
+from asrkit.config import Config
+from asrkit.decode.decoder import DecodeConfig, Decoder, Decoding, Grammar, decode_shard
+from asrkit.errors import AsrkitError
+from asrkit.features.mfcc import MfccConfig
+from asrkit.hmm.graph import Graph
+from asrkit.io.files import load_arrays, read_lines, save_arrays, write_text
+from asrkit.lang.lexicon import Lexicon, format_lexicon, read_lexicon
+from asrkit.lang.ngram import NGramModel
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.shards import Shard
+
+FORMAT_VERSION = 1
+TUNED = "tuned.json"
+T = TypeVar("T")
+
+
+class Tuned(Config, frozen=True):
+    """Weights chosen on development speakers. They replace those of model.json."""
+
+    lm_weight: float
+    word_penalty: float
+
+    def onto(self, config: DecodeConfig) -> DecodeConfig:
+        return msgspec.structs.replace(config, lm_weight=self.lm_weight, word_penalty=self.word_penalty)
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+class _Manifest(Config, frozen=True):
+    format_version: int
+    front_end: MfccConfig | None
+    isolated: bool
+    decode: DecodeConfig
+    adapts_frames: bool
+    has_speakers: bool
+
+
+class Recognition(NamedTuple):
+    """A shard's hypotheses, with the model and the (perhaps adapted) shard of the last pass."""
+
+    decoding: Decoding
+    model: AcousticModel
+    shard: Shard
+
+
+def recognise_shard(
+    shard: Shard,
+    model: AcousticModel,
+    decoder: Decoder,
+    config: DecodeConfig,
+    adaptation: FrameAdaptation | None = None,
+) -> Recognition:
+    """Decode; then, for a system that adapts its frames, adapt to the hypotheses and decode again."""
+    decoding = decode_shard(shard, model, decoder, config)
+    if adaptation:
+        for _ in range(adaptation.config.passes):
+            shard, model = adapt_shard(shard, decoding.alignment, adaptation, model), adaptation.model
+            decoding = decode_shard(shard, model, decoder, config)
+    return Recognition(decoding, model, shard)
+
+
+@dataclass(frozen=True, eq=False)
+class Recognizer:
+    """A front end, an acoustic model, a lexicon and a grammar."""
+
+    model: AcousticModel  # with `adaptation`, the first-pass model
+    vocabulary: Lexicon | Path  # a lexicon, or its file, which is read only if needed
+    grammar: Grammar
+    front_end: MfccConfig | None = MfccConfig()  # None if trained on a user's own feats.scp
+    decode: DecodeConfig = DecodeConfig()
+    adaptation: FrameAdaptation | None = None
+    speakers: dict[str, MllrTransform] | None = None
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        if not isinstance(self.vocabulary, Path):
+            return self.vocabulary
+        lexicon = read_lexicon(self.vocabulary)
+        self.check_phones(lexicon, self.vocabulary)
+        return lexicon
+
+    def check_phones(self, lexicon: Lexicon, origin: object) -> None:
+        """Refuse a lexicon that uses phones which the model lacks."""
+        known = set(self.model.phones)
+        for word, pronunciations in lexicon.items():
+            for phones, _ in pronunciations:
+                if not known.issuperset(phones):
+                    raise AsrkitError(
+                        f"{origin}: {word} has the phone {min(set(phones) - known)}, which the model lacks. "
+                        f"Use only {' '.join(self.model.phones)}."
+                    )
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        """The compiled grammar: the folder's own if it is still that of this lexicon, tree and grammar."""
+        if isinstance(self.vocabulary, Path) and (path := self.vocabulary.with_name("graph.npz")).exists():
+            arrays = load_arrays(path, FORMAT_VERSION)
+            if arrays.get("made_from") == self._graph_digest(self.vocabulary):
+                graph = Graph._make(arrays[name] for name in Graph._fields)
+                if graph.is_walkable(self.model.tree.n_pdfs, len(self.grammar.ngram.words)):
+                    return Decoder(self.grammar, graph)
+        return Decoder.build(self.grammar, self.lexicon, self.model)
+
+    def _graph_digest(self, lexicon_file: Path) -> int:
+        ngram = self.grammar.ngram
+        parts = [*self.model.tree, ngram.arc_logprob[: len(ngram.words)]]
+        text = " ".join([*ngram.words, str(self.grammar.isolated)]).encode() + lexicon_file.read_bytes()
+        return zlib.crc32(b"".join(part.tobytes() for part in parts) + text)
+
+    def for_speaker(self, speaker: str) -> "Recognizer":
+        """The recognizer adapted to one of the speakers that it was given MLLR transforms for."""
+        if not self.speakers or speaker not in self.speakers:
+            known = ", ".join(list(self.speakers or ["none"])[:20])
+            raise AsrkitError(f"The model has no transform for speaker {speaker}. Its speakers: {known}.")
+        return replace(self, model=self.speakers[speaker].apply(self.model), speakers=None)
+
+    def recognise(self, shard: Shard) -> Recognition:
+        return recognise_shard(shard, self.model, self.decoder, self.decode, self.adaptation)
+
+    def save(self, folder: Path) -> None:
+        """Write the model's files into a folder that holds no other model."""
+        folder = Path(folder)
+        if (folder / "model.json").exists():
+            raise AsrkitError(f"{folder}: already holds a model. Name a new folder, or remove that one.")
+        self.model.save(folder / "acoustic.npz")
+        write_text(folder / "lexiconp.txt", format_lexicon(self.lexicon))
+        save_arrays(folder / "grammar.npz", FORMAT_VERSION, self.grammar.ngram.to_arrays())
+        digest = self._graph_digest(folder / "lexiconp.txt")
+        save_arrays(folder / "graph.npz", FORMAT_VERSION, self.decoder.graph._asdict() | {"made_from": digest})
+        if self.adaptation:
+            self.adaptation.save(folder / "adaptation.npz")
+        if self.speakers:
+            save_speakers(folder / "speakers.npz", self.speakers)
+        manifest = _Manifest(
+            FORMAT_VERSION,
+            self.front_end,
+            self.grammar.isolated,
+            self.decode,
+            bool(self.adaptation),
+            bool(self.speakers),
+        )
+        write_json(folder / "model.json", manifest)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Recognizer":
+        folder = Path(folder)
+        if not (folder / "model.json").exists():
+            raise AsrkitError(f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base.")
+        if (found := _read_json(folder / "model.json", _Version).format_version) != FORMAT_VERSION:
+            raise AsrkitError(
+                f"{folder}: format version {found}, but this asrkit reads {FORMAT_VERSION}. Upgrade asrkit."
+            )
+        manifest = _read_json(folder / "model.json", _Manifest)
+        return cls(
+            AcousticModel.load(folder / "acoustic.npz"),
+            folder / "lexiconp.txt",
+            Grammar(NGramModel.from_arrays(load_arrays(folder / "grammar.npz", FORMAT_VERSION)), manifest.isolated),
+            manifest.front_end,
+            _read_json(folder / TUNED, Tuned).onto(manifest.decode) if (folder / TUNED).exists() else manifest.decode,
+            FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
+            load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
+        )
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+
+
+def _read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode("".join(line for _, line in read_lines(path)), type=kind)
+    except msgspec.MsgspecError as error:
+        raise AsrkitError(f"{path}: {error}. Mend the file, or copy the model again.") from None
+
+
+def save_speakers(path: Path, speakers: dict[str, MllrTransform]) -> None:
+    """Store MLLR transforms by speaker."""
+    arrays = {
+        f"{name}_{index}": value
+        for index, transform in enumerate(speakers.values())
+        for name, value in transform._asdict().items()
+    }
+    save_arrays(path, FORMAT_VERSION, arrays | {"speakers": np.array(list(speakers))})
+
+
+def load_speakers(path: Path) -> dict[str, MllrTransform]:
+    arrays = load_arrays(path, FORMAT_VERSION)
+    return {
+        speaker: MllrTransform._make(arrays[f"{name}_{index}"] for name in MllrTransform._fields)
+        for index, speaker in enumerate(arrays["speakers"].tolist())
+    }
