@@ -15,10 +15,10 @@ from functools import cached_property
 
 import numpy as np
 
-# The search stops once the last few iterations together gain less than this, in nats a frame.
-_TOLERANCE = 2e-5
+from asrkit.transforms.hlda_config import HldaConfig
+
 _PATIENCE = 3
-_CHUNK_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 16
 
 
 def chunks(n_matrices: int, dim: int) -> Iterator[slice]:
@@ -82,14 +82,14 @@ class Block:
             cost, gradient = precisions.full_cost(others) if len(others) else (0.0, others)
             volume, dual = _log_volume(rows)
             return volume + log_determinant / 2 + cost, dual - dual @ gradient.T @ others
-        cost, gradient = 0.0, np.zeros_like(rows)
+        cost, gradient, transposed = 0.0, np.zeros_like(rows), rows.T.copy()
         for chunk in chunks(len(self.weights), dim):
             weights = self.weights[chunk]
-            products = self.covariances[chunk].reshape(-1, dim) @ rows.T
-            products = products.reshape(-1, dim, size)
-            projected = rows @ products
+            products = rows @ self.covariances[chunk]
+            projected = products @ transposed
             cost += weights @ _log_determinants(projected) / 2
-            gradient += np.tensordot(weights, products @ np.linalg.inv(projected), 1).T
+            inverses = np.linalg.inv(projected) * weights[:, None, None]
+            gradient += inverses.reshape(-1, size).T @ products.reshape(-1, dim)
         return cost, gradient
 
 
@@ -119,13 +119,13 @@ def starting_rows(blocks: Sequence[Block]) -> np.ndarray:
     free, chosen = np.eye(dim), []
     for block in reversed(blocks):
         values, vectors = np.linalg.eigh(block.pooled)
-        whitener = vectors / np.sqrt(values) @ vectors.T
+        whitener = (vectors / np.sqrt(values) @ vectors.T).astype(np.float32)  # Enough for a ranking.
         merit = -(vectors * np.log(values)) @ vectors.T
         for chunk in chunks(len(block.weights), dim):
-            gaps = whitener @ block.covariances[chunk] @ whitener - np.eye(dim)
+            gaps = whitener @ (block.covariances[chunk] - block.pooled).astype(np.float32) @ whitener
             # The scale keeps one wild Gaussian from counting for more than the logarithm would allow.
             scale = block.weights[chunk] / (2 + np.abs(gaps).max(axis=(1, 2)))
-            gaps = (gaps * np.sqrt(scale)[:, None, None]).reshape(-1, dim)
+            gaps = (gaps * np.sqrt(scale, dtype=np.float32)[:, None, None]).reshape(-1, dim)
             merit += gaps.T @ gaps
         ranked = np.linalg.eigh(free @ merit @ free.T).eigenvectors.T[::-1] @ free
         chosen.append(decorrelate(ranked[: block.size], block))
@@ -139,8 +139,8 @@ def decorrelate(rows: np.ndarray, block: Block) -> np.ndarray:
     return np.linalg.eigh(basis @ block.pooled @ basis.T).eigenvectors.T @ basis
 
 
-def _converged(history: list[float]) -> bool:
-    return len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < _TOLERANCE
+def _converged(history: list[float], config: HldaConfig) -> bool:
+    return len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < _PATIENCE * config.tolerance
 
 
 def _diagonal_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, list[np.ndarray]]:
@@ -165,7 +165,7 @@ def _update_rows(rows: np.ndarray, blocks: Sequence[Block], variances: list[np.n
     return rows
 
 
-def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], iterations: int) -> tuple[np.ndarray, list[float]]:
+def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> tuple[np.ndarray, list[float]]:
     """The best rows for diagonal Gaussians, and the objective at the start and after each iteration.
 
     The row update alone creeps, so each one is extended along the last step (Nesterov's momentum), unless that
@@ -174,7 +174,7 @@ def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], iterations: int
     rows = previous = rows / np.linalg.norm(rows, axis=1, keepdims=True)
     objective, variances = _diagonal_objective(rows, blocks)
     history, streak = [objective], 0
-    while len(history) <= iterations and not _converged(history):
+    while len(history) <= config.iterations and not _converged(history, config):
         updated = _update_rows(rows, blocks, variances)
         streak += 1
         rows = updated + streak / (streak + 3) * (updated - previous)
@@ -194,7 +194,7 @@ def full_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, np
     return volume - sum(cost for cost, _ in costs), dual - np.vstack([gradient for _, gradient in costs])
 
 
-def maximise_full(rows: np.ndarray, blocks: Sequence[Block], iterations: int) -> tuple[np.ndarray, list[float]]:
+def maximise_full(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> tuple[np.ndarray, list[float]]:
     """The best subspaces for full-covariance Gaussians, by L-BFGS, and the objective's history."""
     from scipy.optimize import OptimizeResult, minimize
 
@@ -213,12 +213,12 @@ def maximise_full(rows: np.ndarray, blocks: Sequence[Block], iterations: int) ->
 
     def record(intermediate_result: OptimizeResult) -> None:
         history.append(-float(intermediate_result.fun))
-        if _converged(history):
+        if _converged(history, config):
             raise StopIteration
 
     history: list[float] = []
     start = times(rows, [np.linalg.inv(whitener) for whitener in whiteners])
     start /= np.linalg.norm(start, axis=1, keepdims=True)
-    options = {"maxiter": iterations, "gtol": 1e-8}
+    options = {"maxiter": config.iterations, "gtol": 1e-8, "ftol": 0}
     best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", callback=record, options=options)
     return times(best.x, whiteners), history

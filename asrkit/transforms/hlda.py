@@ -2,51 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta
 
-from asrkit.config import Config
 from asrkit.errors import AsrkitError
 from asrkit.transforms import blocks
 from asrkit.transforms.blocks import Block
+from asrkit.transforms.hlda_config import HldaConfig
+from asrkit.transforms.smoothness import smooth_scatter
 from asrkit.transforms.stats import ClassStats
 
 # A direction with less than this share of the largest variance, after standardising, is rounding error.
 _RANK_TOLERANCE = 1e-10
 # No Gaussian has less than this share of the total variance in any direction, which keeps the objective bounded.
 _VARIANCE_FLOOR = 1e-7
-
-
-class HldaConfig(Config, frozen=True):
-    """Settings of LDA, MLLT, HLDA and Manifold HLDA. LDA uses only those for smoothness."""
-
-    form: Annotated[
-        Literal["diagonal", "full"], Meta(description="Covariances of the Gaussians; 'full' is followed by an MLLT.")
-    ] = "diagonal"
-    shrinkage: Annotated[
-        float, Meta(ge=0, le=1e12, description="Frames' worth of the pooled covariance added to each class's.")
-    ] = 100.0
-    smoothing: Annotated[
-        float, Meta(ge=0, le=1, description="Share of the pooled covariance in every class's, whatever its size.")
-    ] = 0.0
-    iterations: Annotated[int, Meta(ge=1, description="Most iterations; the search stops sooner if it converges.")] = (
-        100
-    )
-    smoothness: Annotated[
-        float, Meta(ge=0, lt=1, description="Weight of the penalty on rows that are rough across spliced frames.")
-    ] = 0.0
-    smoothness_order: Annotated[Literal[0, 1, 2, 4], Meta(description="Order of the derivative penalised.")] = 2
-
-    def checked(self) -> "HldaConfig":
-        """These settings, after the range checks that building them in Python skips."""
-        values = {name: np.asarray(value).tolist() for name, value in msgspec.structs.asdict(self).items()}
-        try:
-            return msgspec.convert(values, HldaConfig)
-        except msgspec.ValidationError as error:
-            raise AsrkitError(f"Bad transform setting: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -106,12 +76,14 @@ class _Space:
     def block(self, stats: ClassStats, size: int) -> Block:
         """The Gaussians of the classes that have frames, each shrunk toward the pooled covariance."""
         present = np.flatnonzero(stats.counts)
-        counts, pooled = stats.counts[present], stats.within_covariance()
+        counts = stats.counts[present]
+        pooled, added = self.enter(stats.within_covariance()), self.enter(np.zeros_like(self.noise))
         own = ((1 - self.config.smoothing) * counts / (counts + self.config.shrinkage))[:, None, None]
         covariances = np.empty((len(present), len(self.basis), len(self.basis)))
         for chunk in blocks.chunks(len(present), stats.dim):
-            measured = stats.scatter[present[chunk]] / counts[chunk, None, None]
-            covariances[chunk] = self.enter(pooled + own[chunk] * (measured - pooled))
+            measured = stats.scatter[present[chunk]]
+            measured *= own[chunk] / counts[chunk, None, None]
+            covariances[chunk] = self.basis @ measured @ self.basis.T + (1 - own[chunk]) * pooled + own[chunk] * added
         return Block(size, counts / counts.sum(), covariances)
 
     def variances(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,14 +107,13 @@ def _roughness_noise(within: np.ndarray, config: HldaConfig, splice_frames: int)
 
     Adding the same one to every covariance makes rough rows look noisy, without making any class or speaker differ.
     """
-    if not config.smoothness:
-        return np.zeros_like(within)
-    from asrkit.transforms.smoothness import smooth_scatter
+    gamma = config.smoothness
+    return smooth_scatter(within, gamma, config.smoothness_order, splice_frames) / (1 - gamma) - within
 
-    return (
-        smooth_scatter(within, config.smoothness, config.smoothness_order, splice_frames) / (1 - config.smoothness)
-        - within
-    )
+
+def default_dim(input_dim: int, environment_rows: int = 0) -> int:
+    """The paper's proportion of useful rows: 36 of 39, less those given to the environment."""
+    return max(1, input_dim * 12 // 13 - environment_rows)
 
 
 def _check_block(stats: ClassStats, size: int, name: str) -> None:
@@ -181,18 +152,18 @@ def estimate_hlda(
     space = _Space(classes, dim + sum(size for _, size in environments), config, splice_frames)
     parts = [space.block(stats, size) for stats, size in [(classes, dim), *environments]]
     maximise = blocks.maximise_full if config.form == "full" else blocks.maximise_diagonal
-    rows, history = maximise(blocks.starting_rows(parts), parts, config.iterations)
+    rows, history = maximise(blocks.starting_rows(parts), parts, config)
     if config.form == "full":
         spans = zip(blocks.split_rows(rows, parts), parts, strict=True)
-        rows = np.vstack([_diagonalise(span, block, config.iterations) for span, block in spans])
+        rows = np.vstack([_diagonalise(span, block, config) for span, block in spans])
     return space.finish(rows, dim, history)
 
 
-def _diagonalise(rows: np.ndarray, block: Block, iterations: int) -> np.ndarray:
+def _diagonalise(rows: np.ndarray, block: Block, config: HldaConfig) -> np.ndarray:
     """An MLLT within the rows' span, which is all that the full form fixes."""
     basis = blocks.decorrelate(rows, block)
     inside = Block(block.size, block.weights, basis @ block.covariances @ basis.T)
-    return blocks.maximise_diagonal(np.eye(block.size), [inside], iterations)[0] @ basis
+    return blocks.maximise_diagonal(np.eye(block.size), [inside], config)[0] @ basis
 
 
 def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
@@ -204,7 +175,7 @@ def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
     config = msgspec.structs.replace(config.checked(), smoothness=0.0)
     space = _Space(classes, classes.dim, config, 1)
     block = space.block(classes, classes.dim)
-    rows, history = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config.iterations)
+    rows, history = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config)
     matrix = rows @ space.basis
     matrix *= np.sqrt(space.variances(np.eye(classes.dim))[0] / space.variances(matrix)[0])[:, None]
     return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history])

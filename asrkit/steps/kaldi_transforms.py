@@ -1,0 +1,163 @@
+"""Store and add up statistics gathered from Kaldi files, and estimate a Kaldi matrix from them."""
+
+import os
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asrkit.errors import AsrkitError
+from asrkit.io.archives import read_scp
+from asrkit.io.files import load_arrays, save_arrays
+from asrkit.io.streams import parse_entry, parse_rspecifier
+from asrkit.progress import log
+from asrkit.steps.kaldi_stats import Front, TransformStats, accumulate_stats
+from asrkit.transforms.hlda import Estimate, default_dim, estimate_hlda, estimate_lda, estimate_mllt, integrate
+from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, METHODS, HldaConfig
+from asrkit.transforms.named_stats import NamedStats
+from asrkit.transforms.stats import ClassStats
+
+__all__ = ["accumulate_stats", "check_method", "check_output", "estimate_transform", "save_stats", "sum_stats"]
+
+FORMAT_VERSION = 1
+_KALDI_DIM = 40  # What Kaldi's recipes keep of spliced frames.
+_BARE_MATRIX = re.compile(rb"\0B[FD]M |\s*\[")
+
+
+def save_stats(path: Path, stats: TransformStats) -> None:
+    """Write statistics as a versioned `.npz` file. Group 0 is the classes; the others are the environments."""
+    arrays = {"front": np.array(stats.front, int)}
+    for group, named in enumerate([stats.classes, *stats.environments]):
+        fields = {"names": np.array(named.names, str), **named.stats.to_arrays()}
+        arrays |= {f"{name}{group}": array for name, array in fields.items()}
+    save_arrays(path, FORMAT_VERSION, arrays)
+
+
+def load_stats(path: Path) -> TransformStats:
+    """Read what `save_stats` wrote."""
+    arrays = load_arrays(path, FORMAT_VERSION)
+    groups: list[NamedStats] = []
+    while (names := arrays.get(f"names{len(groups)}")) is not None:
+        fields = {name.removesuffix(str(len(groups))): array for name, array in arrays.items()}
+        groups.append(NamedStats(names.ravel().tolist(), ClassStats.from_arrays(fields, path)))
+    front = arrays.get("front", np.zeros(0))
+    if not groups or front.shape != (3,) or any(len(named.names) != named.stats.n_classes for named in groups):
+        raise AsrkitError(f"{path}: does not hold transform statistics. Write them with 'asrkit acc-stats'.")
+    return TransformStats(Front(bool(front[0]), bool(front[1]), int(front[2])), groups[0], groups[1:])
+
+
+def _describe(stats: TransformStats) -> str:
+    return (
+        f"dimension {stats.classes.stats.dim}, {len(stats.environments)} kinds of environment, "
+        f"cmvn={stats.front.cmvn}, deltas={stats.front.deltas} and splice={stats.front.splice}"
+    )
+
+
+def sum_stats(paths: Sequence[Path]) -> TransformStats:
+    """Add files of statistics in order. Classes and environments are matched by name."""
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise AsrkitError("A file of statistics is named twice, and its frames would count double. Name each once.")
+    total = load_stats(paths[0])
+    for path in paths[1:]:
+        part = load_stats(path)
+        if _describe(part) != _describe(total):
+            raise AsrkitError(
+                f"{path}: has {_describe(part)}, but {paths[0]} has {_describe(total)}. Accumulate all parts with "
+                "the same options."
+            )
+        environments = [old + new for old, new in zip(total.environments, part.environments, strict=True)]
+        total = TransformStats(total.front, total.classes + part.classes, environments)
+    return total
+
+
+def check_output(output: Path, inputs: Sequence[str | Path | None], *, is_matrix: bool) -> None:
+    """Refuse an output that is one of the inputs (paths or rspecifiers), or that would replace another kind of file."""
+    if str(output) == "-" or output.is_symlink() or (output.exists() and not output.is_file()):
+        raise AsrkitError(f"{output}: the output must be an ordinary file. Give a file name.")
+    if not output.exists():
+        return
+    sources = set()
+    for table in (parse_rspecifier(name) for name in inputs if name):
+        sources.add(table.source)
+        if table.is_scp and Path(table.source).is_file():
+            sources.update(parse_entry(entry).source for _, _, entry in read_scp(table.source))
+    if any(os.path.exists(source) and output.samefile(source) for source in sources):  # noqa: PTH110 - may be a long pipe
+        raise AsrkitError(f"{output}: is also an input, and would be overwritten. Choose another name.")
+    # Inputs behind a pipe cannot be listed, but they never look like an earlier output.
+    with output.open("rb") as stream:
+        start = stream.read(16)
+    if start and not (_BARE_MATRIX.match(start) if is_matrix else zipfile.is_zipfile(output)):
+        kind = "a Kaldi matrix" if is_matrix else "a file of statistics"
+        raise AsrkitError(f"{output}: exists and is not {kind}, so it is not replaced. Choose another name.")
+
+
+def check_method(method: str, n_environments: int, environment_dims: Sequence[int]) -> None:
+    """Refuse a method that does not suit the environments given. Call it before a long accumulation."""
+    if method not in METHODS:
+        raise AsrkitError(f"There is no method '{method}'. Choose one of {', '.join(METHODS)}.")
+    if method in ("mhlda", "integ"):
+        if not n_environments:
+            raise AsrkitError(f"{method} needs an environment. Gather the statistics with --environment utt2spk.")
+        if len(environment_dims) not in (0, 1, n_environments):
+            raise AsrkitError(
+                f"{len(environment_dims)} environment dimensions were given for {n_environments} kinds of "
+                "environment. Give one for all, or one for each."
+            )
+
+
+def _logged(name: str, estimate: Estimate) -> Estimate:
+    first, last, iterations = estimate.objective[0], estimate.objective[-1], len(estimate.objective) - 1
+    log.info(f"{name}: log-likelihood per frame went from {first:.3f} to {last:.3f} in {iterations} iterations.")
+    return estimate
+
+
+def estimate_transform(
+    stats: TransformStats,
+    method: str,
+    config: HldaConfig,
+    *,
+    dim: int | None = None,
+    environment_dims: Sequence[int] = (),
+    spliced_frames: int | None = None,
+) -> np.ndarray:
+    """The float32 matrix for `transform-feats`. If deltas were added, it acts on frames spliced four each side.
+
+    For `integ`, `dim` is the Manifold HLDA's, and the HLDA also keeps as many rows as the environments take.
+    `spliced_frames` tells the smoothness penalty how many frames were concatenated before they were read.
+    """
+    check_method(method, len(stats.environments), environment_dims)
+    classes = stats.classes.stats
+    n_frames = spliced_frames or 2 * stats.front.splice + 1
+    environments: list[tuple[ClassStats, int]] = []
+    if method in ("mhlda", "integ"):
+        sizes = np.resize(environment_dims or [ENVIRONMENT_DIM], len(stats.environments)).tolist()
+        environments = [(named.stats, size) for named, size in zip(stats.environments, sizes, strict=True)]
+    environment_rows = sum(size for _, size in environments)
+
+    if method == "mllt":
+        if dim not in (None, classes.dim):
+            raise AsrkitError(f"MLLT keeps all {classes.dim} dimensions. To keep {dim}, use lda-mllt.")
+        matrix = _logged("MLLT", estimate_mllt(classes, config)).matrix
+    elif method in ("lda", "lda-mllt"):
+        matrix = estimate_lda(classes, dim or min(_KALDI_DIM, classes.dim), config, n_frames).matrix
+        if len(matrix) >= classes.n_classes:
+            log.warning(
+                f"With {classes.n_classes} classes, LDA rows after the first {classes.n_classes - 1} are arbitrary."
+            )
+        if method == "lda-mllt":
+            matrix = _logged("MLLT", estimate_mllt(classes.project(matrix), config)).matrix @ matrix
+    else:
+        dim = dim or min(_KALDI_DIM, default_dim(classes.dim, environment_rows))
+        name = "Manifold HLDA" if environments else "HLDA"
+        estimate = _logged(name, estimate_hlda(classes, dim, config, environments, n_frames))
+        matrix = estimate.matrix
+        if method == "integ":
+            plain = _logged("HLDA", estimate_hlda(classes, dim + environment_rows, config, (), n_frames))
+            matrix = integrate(plain, estimate)
+
+    if stats.front.deltas:
+        matrix = stats.front.pipeline(classes.dim // stats.front.growth).then(matrix).matrix
+        log.info("The deltas are part of the matrix: apply it after splice-feats with 4 frames each side.")
+    return matrix.astype(np.float32)

@@ -1,0 +1,130 @@
+"""Time transform statistics beside Kaldi's `acc-lda` and `gmm-acc-mllt`, and time the estimates.
+
+    KALDI_BIN=... python benchmarks/transforms.py KALDI_EXP_DIR
+
+The folder holds `data/train`, `exp/tri_ali` and `exp/lda-mllt` from Kaldi's recipe. Every time is of whole
+processes, start-up included. Both sides start from the stored MFCCs, CMVN statistics and ready-made labels, and may
+use every core: Kaldi as one job for each, asrkit as one command.
+
+Kaldi's programs can drop frames or Gaussians at random. The target is judged with `--rand-prune=0`, where both sides
+count every frame; the 4.0 of `train_lda_mllt.sh` is timed too. `gmm-acc-mllt` also scores each frame's Gaussians,
+whereas asrkit's classes are the labels given, here pdfs.
+"""
+
+import json
+import os
+import resource
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from asrkit.jobs import available_cores
+
+REPEATS = 3
+ASRKIT = f"{shlex.quote(sys.executable)} -m asrkit"
+CMVN = "--cmvn scp:data/cmvn.scp --utt2spk data/utt2spk"
+
+
+def _shell(scripts: list[str], folder: Path) -> tuple[float, float]:
+    """Run scripts side by side, and return the seconds of wall clock and of CPU."""
+    path = os.pathsep.join(filter(None, [os.environ.get("KALDI_BIN"), os.environ["PATH"]]))
+    environment = {**os.environ, "PATH": path, "LC_ALL": "C", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    with (folder / "log").open("w") as log:
+        jobs = [
+            subprocess.Popen(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=environment, stderr=log)
+            for script in scripts
+        ]
+        statuses = [job.wait() for job in jobs]
+    wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if any(statuses):
+        raise click.ClickException(f"{scripts[0]} failed:\n{(folder / 'log').read_text()}")
+    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _best(scripts: list[str], folder: Path) -> tuple[float, float]:
+    return min(_shell(scripts, folder) for _ in range(REPEATS))
+
+
+def _prepare(kaldi_exp_dir: Path, folder: Path) -> range:
+    """Link the inputs, write labels for both sides, and split the data into a part for each core."""
+    for name, target in {"data": "data/train", "ali": "exp/tri_ali", "mllt": "exp/lda-mllt"}.items():
+        (folder / name).symlink_to(kaldi_exp_dir.resolve() / target)
+    for name in ("ali", "mllt"):
+        _shell(
+            [f"gunzip -c {name}/ali.*.gz > {name}.ark; ali-to-pdf {name}/final.mdl ark:{name}.ark ark:{name}.pdf"],
+            folder,
+        )
+    lines = (folder / "data/feats.scp").read_text().splitlines(keepends=True)
+    # The experiment may treat each utterance as a speaker; ids begin with the real one.
+    keys = [line.split()[0] for line in lines]
+    (folder / "utt2spk").write_text("".join(f"{key} {key.split('-')[0]}\n" for key in keys))
+    parts = range(available_cores())
+    for part in parts:
+        (folder / f"{part}.scp").write_text("".join(lines[part :: len(parts)]))
+    for name in ("ali", "mllt"):
+        _shell([f"ali-to-post ark:{name}.ark ark,scp:{name}.post,{name}.post.scp"], folder)
+    return parts
+
+
+def _kaldi_job(name: str, part: int, prune: float) -> str:
+    spliced = (
+        f"apply-cmvn --utt2spk=ark:data/utt2spk scp:data/cmvn.scp scp:{part}.scp ark:- | splice-feats ark:- ark:- |"
+    )
+    if name == "acc-lda":
+        return f"{spliced} acc-lda --rand-prune={prune} ali/final.mdl ark:- scp:ali.post.scp {part}.acc"
+    return (
+        f"{spliced} transform-feats mllt/final.mat ark:- ark:- | "
+        f"gmm-acc-mllt --rand-prune={prune} mllt/final.mdl ark:- scp:mllt.post.scp {part}.acc"
+    )
+
+
+def run(kaldi_exp_dir: Path, scratch: Path) -> list[dict[str, Any]]:
+    """One row for each comparison with Kaldi, and one for each estimate."""
+    rows: list[dict[str, Any]] = []
+    Path(scratch).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as temporary:
+        folder = Path(temporary)
+        parts = _prepare(Path(kaldi_exp_dir), folder)
+        # Statistics of spliced frames also serve an MLLT after any LDA, so the command is the same for both.
+        for name, labels in (("acc-lda", "ali"), ("gmm-acc-mllt", "mllt")):
+            command = f"{ASRKIT} acc-stats {CMVN} --splice 4 scp:data/feats.scp ark:{labels}.pdf stats"
+            wall, cpu = _best([command], folder)
+            for prune in (0.0, 4.0):
+                kaldi_wall, kaldi_cpu = _best([_kaldi_job(name, part, prune) for part in parts], folder)
+                rows.append(
+                    {
+                        "name": f"statistics beside {name} --rand-prune={prune:g}",
+                        "seconds": wall,
+                        "cpu_seconds": cpu,
+                        "kaldi_seconds": kaldi_wall,
+                        "kaldi_cpu_seconds": kaldi_cpu,
+                        "speedup": kaldi_wall / wall,
+                        "target_speedup": None if prune else 3,
+                    }
+                )
+        for dim, option, target in ((39, "--deltas", 1), (117, "--splice 4", 10)):
+            inputs = "--environment utt2spk scp:data/feats.scp ark:ali.pdf"
+            _shell([f"{ASRKIT} acc-stats {CMVN} {option} {inputs} stats"], folder)
+            for form in ("diagonal", "full"):
+                wall, cpu = _best([f"{ASRKIT} estimate-from-stats --method mhlda --form {form} stats out.mat"], folder)
+                name = f"MHLDA estimate, {dim} dimensions, {form}"
+                rows.append({"name": name, "seconds": wall, "cpu_seconds": cpu, "target_seconds": target})
+    return rows
+
+
+@click.command(help=__doc__)
+@click.argument("kaldi_exp_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(kaldi_exp_dir: Path) -> None:
+    for row in run(kaldi_exp_dir, Path(tempfile.gettempdir())):
+        click.echo(json.dumps(row))
+
+
+if __name__ == "__main__":
+    main()
