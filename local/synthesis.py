@@ -7,8 +7,8 @@ import numpy as np
 
 # What makes the task hard. Adaptation can undo these, which are fixed for a speaker:
 TRACT_SPREAD = 0.09  # Largest change of vocal-tract length, as a log ratio.
-ACCENT_SPREAD = 0.05  # Standard deviation of a speaker's shift of each phone's resonances, as a log ratio.
-MICROPHONE_DB = 7.0  # Standard deviation of a microphone's response over frequency.
+ACCENT_SPREAD = 0.04  # Standard deviation of a speaker's shift of each phone's resonances, as a log ratio.
+MICROPHONE_DB = 6.0  # Standard deviation of a microphone's response over frequency.
 SIGNAL_TO_NOISE_DB = (18.0, 32.0)
 # and not these, which change each time that a phone is spoken:
 TOKEN_SPREAD = 0.035  # Standard deviation of its resonances, as a log ratio.
