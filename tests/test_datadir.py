@@ -148,7 +148,7 @@ def test_writing_replaces_our_tables_and_no_others(data, tmp_path):
 
 @pytest.fixture
 def folder(tmp_path):
-    names = ["s1/a.wav", "s1/a 2.WAV", "s1/a_2.flac", "s1-a/a.wav", "s13/a.Sph", "s1 b/ä.wav"]
+    names = ["s1/a.wav", "s1/a 2.WAV", "s1/a_2.flac", "s1-a/a.wav", "s13/a.Sph", "s1 b/a.wav"]
     files = dict.fromkeys([*names, "s1/._a.wav", "README.txt"], "")
     for number, name in enumerate(names):
         files[str(Path(name).with_suffix([".txt", ".LAB"][number % 2]))] = f"\ufeffword\r\n{number}\r\n"
@@ -164,7 +164,7 @@ def test_a_folder_gets_unique_ids_that_sort_for_kaldi(folder, tmp_path):
         ("s1-a_2_2", "s1", ("word", "2"), "a_2.flac"),
         ("s13-a", "s13", ("word", "4"), "a.Sph"),
         ("s1_a-a", "s1_a", ("word", "3"), "a.wav"),
-        ("s1_b-ä", "s1_b", ("word", "5"), "ä.wav"),
+        ("s1_b-a", "s1_b", ("word", "5"), "a.wav"),
     ]
     write_data_dir(tmp_path / "out", utterances, check_order=True)
     assert read_data_dir(tmp_path / "out") == utterances

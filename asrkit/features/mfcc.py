@@ -1,23 +1,21 @@
 """Mel-frequency cepstra, equal to those of Kaldi's `compute-mfcc-feats --dither=0`."""
 
-import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
+from numpy.lib.stride_tricks import sliding_window_view
 
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 
 FRAME_MS, SHIFT_MS = 25, 10
-PREEMPHASIS = 0.97
 LIFTER = 22
 WARP_LOW, WARP_HIGH_MARGIN = 100, 500  # Kaldi's --vtln-low and --vtln-high, in Hz.
 ENERGY_FLOOR = np.finfo(np.float32).eps
-BLOCK_FRAMES = 256  # Keeps the work in cache, and memory flat.
-BAND_FILTERS = 8
+BLOCK_FRAMES = 1024  # Keeps the work in cache, and memory flat.
 
 
 class MfccConfig(Config, frozen=True):
@@ -78,78 +76,29 @@ def compute_warped_mfccs(samples: np.ndarray, config: MfccConfig, warps: Sequenc
         raise AsrkitError(f"Samples have shape {samples.shape}. Pass one channel, of shape (n,).")
     if config.backend == "python_speech_features":
         return [_python_speech_features(samples, config, warp) for warp in warps]
-    count = max(0, 1 + (len(samples) - config.frame_length) // config.frame_shift)
-    banks = [_banded_filters(config, warp) for warp in warps]
-    outputs = [np.empty((count, config.num_ceps), np.float32) for _ in warps]
-    for first in range(0, count, BLOCK_FRAMES):
-        last = min(first + BLOCK_FRAMES, count)
-        block = samples[first * config.frame_shift : (last - 1) * config.frame_shift + config.frame_length]
-        squares = _squared_spectra(block, config)
-        mel = np.empty((last - first, config.num_mel_bins), np.float32)
-        for output, bank in zip(outputs, banks, strict=True):
-            for bins, filters, weights in bank:
-                np.matmul(squares[:, bins], weights, out=mel[:, filters])
-            np.log(np.maximum(mel, ENERGY_FLOOR, out=mel), out=mel)
-            np.matmul(mel, _liftered_dct(config), out=output[first:last])
-        if config.use_energy:
-            energy = np.log(np.maximum(_frames(block, config).var(axis=1) * config.frame_length, ENERGY_FLOOR))
-            for output in outputs:
-                output[first:last, 0] = energy
-    return outputs
+    from asrkit.features.filterbank import filter_energies, make_plan  # Loads numba, which settings have no need of.
 
-
-def _frames(block: np.ndarray, config: MfccConfig) -> np.ndarray:
-    """A view (frames, frame_length) of contiguous float32 samples."""
     length, shift = config.frame_length, config.frame_shift
-    return np.ndarray((1 + (len(block) - length) // shift, length), np.float32, block, strides=(4 * shift, 4))
-
-
-def _squared_spectra(block: np.ndarray, config: MfccConfig) -> np.ndarray:
-    """Each frame's squared real and imaginary parts, interleaved and divided by fft_size: (frames, fft_size + 2).
-
-    Kaldi removes the mean and pre-emphasises within each frame. As the window is zero at a frame's first sample, it
-    is the same to pre-emphasise the signal once, then remove what is left of the mean.
-    The result is valid until this thread's next call.
-    """
-    length, leak = config.frame_length, 1 - PREEMPHASIS
-    means = np.einsum("ij->i", _frames(block, config)) / length
-    # In this order of operations a constant signal cancels exactly, as it does in Kaldi.
-    emphasised = block.copy()
-    emphasised[1:] -= block[:-1]
-    emphasised[1:] += leak * block[:-1]
-    padded, spectra = (buffer[: len(means)] for buffer in _workspace(config, threading.get_ident()))
-    np.subtract(_frames(emphasised, config), leak * means[:, None], out=padded[:, :length])
-    padded *= _windows(config)[: len(means)]
-    # With the default norm NumPy transforms in double precision, which takes several times as long.
-    parts = np.fft.rfft(padded, norm="ortho", out=spectra).view(np.float32)
-    return np.square(parts, out=parts)
-
-
-@lru_cache(maxsize=128)
-def _workspace(config: MfccConfig, thread: int) -> tuple[np.ndarray, np.ndarray]:
-    """One thread's buffers for frames and spectra. Fresh ones would cost as much in page faults as the work does."""
-    size = config.fft_size
-    return np.zeros((BLOCK_FRAMES, size), np.float32), np.empty((BLOCK_FRAMES, size // 2 + 1), np.complex64)
-
-
-@lru_cache(maxsize=8)
-def _windows(config: MfccConfig) -> np.ndarray:
-    """Povey's window, padded with zeros. It is repeated for a whole block, since broadcasting is slower."""
-    window = np.pad(np.hanning(config.frame_length) ** 0.85, (0, config.fft_size - config.frame_length))
-    return np.tile(window.astype(np.float32), (BLOCK_FRAMES, 1))
+    plan, bank = make_plan(length, shift, config.fft_size), _filter_bank(config, tuple(warps))
+    count = max(0, 1 + (len(samples) - length) // shift)
+    cepstra = np.empty((len(warps), count, config.num_ceps), np.float32)
+    for first in range(0, count, BLOCK_FRAMES):
+        rows = slice(first, first + BLOCK_FRAMES)
+        block = samples[first * shift : (first + BLOCK_FRAMES - 1) * shift + length]
+        logs = np.log(np.maximum(filter_energies(block, plan, *bank), ENERGY_FLOOR))
+        np.matmul(logs.reshape(len(warps), config.num_mel_bins, -1).mT, _liftered_dct(config), out=cepstra[:, rows])
+        if config.use_energy:
+            energies = sliding_window_view(block, length)[::shift].var(axis=1) * length
+            cepstra[:, rows, 0] = np.log(np.maximum(energies, ENERGY_FLOOR))
+    return list(cepstra)
 
 
 @lru_cache(maxsize=64)
-def _banded_filters(config: MfccConfig, warp: float) -> list[tuple[slice, slice, np.ndarray]]:
-    """The mel filters for `_squared_spectra`, in bands that skip most zeros: (columns read, filters, weights)."""
-    weights = np.repeat(_mel_filters(config, warp) * config.fft_size, 2, axis=0).astype(np.float32)
-    bands = []
-    for first in range(0, config.num_mel_bins, BAND_FILTERS):
-        filters = slice(first, first + BAND_FILTERS)
-        used = np.flatnonzero(weights[:, filters].any(axis=1))
-        bins = slice(used[0], used[-1] + 1)
-        bands.append((bins, filters, weights[bins, filters].copy()))
-    return bands
+def _filter_bank(config: MfccConfig, warps: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The filters of every warp, (filters, fft_size / 2), and the range of bins that each covers, (filters, 2)."""
+    filters = np.concatenate([_mel_filters(config, warp) for warp in warps]).astype(np.float32)
+    starts = (filters > 0).argmax(axis=1)
+    return filters, np.column_stack([starts, starts + (filters > 0).sum(axis=1)])
 
 
 def _mel(hertz: np.ndarray | float) -> np.ndarray:
@@ -157,7 +106,7 @@ def _mel(hertz: np.ndarray | float) -> np.ndarray:
 
 
 def _mel_filters(config: MfccConfig, warp: float) -> np.ndarray:
-    """Triangles on the mel scale, of shape (fft_size / 2 + 1, num_mel_bins)."""
+    """Triangles on the mel scale, of shape (num_mel_bins, fft_size / 2). Kaldi leaves out the last bin too."""
     low, high = config.low_freq, config.top_freq
     corners = np.linspace(_mel(low), _mel(high), config.num_mel_bins + 2)
     if warp != 1:
@@ -170,10 +119,10 @@ def _mel_filters(config: MfccConfig, warp: float) -> np.ndarray:
             )
         warped = [low, knees[0] / warp, knees[1] / warp, high]
         corners = _mel(np.interp(700 * np.expm1(corners / 1127), [low, *knees, high], warped))
-    bins = _mel(np.fft.rfftfreq(config.fft_size, 1 / config.sample_rate))[:, None]
-    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = _mel(np.fft.rfftfreq(config.fft_size, 1 / config.sample_rate)[:-1])
+    left, centre, right = corners[:-2, None], corners[1:-1, None], corners[2:, None]
     filters = np.maximum(0, np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre)))
-    if not filters.any(axis=0).all():
+    if not filters.any(axis=1).all():
         raise AsrkitError(f"With num_mel_bins = {config.num_mel_bins}, a filter covers no FFT bin. Use fewer.")
     return filters
 
