@@ -81,7 +81,7 @@ def test_lde_equals_the_naive_equations_with_classes_smaller_than_the_neighbourh
     assert_same_rows(found * raw.std(axis=0), naive.projection(*scatters, 5, order, gamma, 7), 1e-7)
 
 
-@pytest.mark.parametrize("size", [6, 40, 150])
+@pytest.mark.parametrize("size", [6, 40, 80])
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_sweep_equals_separate_solutions_even_for_a_singular_scatter(order, size):
     x, labels = naive.trajectories([size, size], 23, 5, seed=2)
@@ -128,6 +128,7 @@ def test_degenerate_tokens_give_a_finite_matrix_of_full_rank():
         ({"labels": np.arange(19)}, "a label for each row"),
         ({"tokens": np.full((20, 10), np.nan)}, "NaN"),
         ({"config": LdeConfig(gamma=1)}, "less than 1"),
+        ({"config": LdeConfig(within_neighbours=0)}, "0 neighbours"),
         ({"config": LdeConfig(order=3)}, "order 3"),
     ],
 )

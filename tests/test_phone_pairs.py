@@ -168,3 +168,8 @@ def test_the_benchmarks_two_sides_agree(splits):
     run = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "phone_pairs.py"))["run"]
     result = run(*splits[:2], 2, CONFIG)
     assert result["same_answers"] and result["decisions"] == 2 * 24 * 100
+
+
+def test_a_setting_out_of_range_is_named(splits):
+    with pytest.raises(AsrkitError, match="tau"):
+        run_study(*splits, PhonePairsConfig(tau=0), Jobs(1))

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from asrkit.errors import AsrkitError
 from asrkit.jobs import Jobs
 from asrkit.phone_pairs.broad_classes import BROAD_CLASSES, KINDS, MIXED, OTHER, pair_class, pair_kind
 from asrkit.phone_pairs.classify import Phone, Scores, prepare_phones, score_pair, train_phone
@@ -164,6 +165,11 @@ def run_study(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsConfig
     Departure: plain LDE's accuracy on `dev` picks the confusable pairs, and `dev` picks gamma. The paper's rule, which
     reads test results, is under `test_picked`. With no confusable pair, each accuracy is None.
     """
+    settings = msgspec.json.decode(msgspec.json.encode(config))
+    try:
+        msgspec.convert(settings, PhonePairsConfig)  # calling the class checks no ranges
+    except msgspec.ValidationError as error:
+        raise AsrkitError(f"Bad phone-pair setting: {error}. Give a value in its range.") from None
     phones = prepare_phones(train, dev, test, config)
     classifiers = _Classifiers(phones, config.tokens_per_class, config, jobs)
     plain = classifiers.score(dict.fromkeys(combinations(classifiers.phones, 2), _PLAIN), "Screening phone pairs")
@@ -192,7 +198,7 @@ def run_study(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsConfig
     named = {name for tokens in (train, dev, test) for name in tokens.phones.tolist()}
     return {
         "format_version": FORMAT_VERSION,
-        "config": msgspec.json.decode(msgspec.json.encode(config)),
+        "config": settings,
         "accuracy": dev_picked["fairly"]["accuracy"],
         "gains": dev_picked["fairly"]["gains"],
         "training_tokens": {name: len(phone.train) for name, phone in classifiers.phones.items()},

@@ -121,6 +121,17 @@ def scatter_matrices(
     return within, between, deviation
 
 
+def check_lde(n: int, dim: int, config: LdeConfig, n_frames: int) -> None:
+    """Refuse settings that do not suit tokens of n dimensions, before any long search."""
+    if n > MAX_INPUT_DIM:
+        raise AsrkitError(f"Tokens have {n} dimensions, and LDE takes at most {MAX_INPUT_DIM}. Splice fewer frames.")
+    if not 1 <= dim <= n:
+        raise AsrkitError(f"LDE cannot give {dim} dimensions from {n}. Ask for 1 to {n}.")
+    if not 0 <= config.gamma < 1:
+        raise AsrkitError(f"The smoothing weight gamma is {config.gamma}. Give at least 0 and less than 1.")
+    smooth_scatter(np.eye(n), config.gamma, config.order, n_frames)  # for its checks of the order and the frames
+
+
 def estimate_lde(
     tokens: np.ndarray, labels: np.ndarray, dim: int, config: LdeConfig, n_frames: int, jobs: Jobs | None = None
 ) -> np.ndarray:
@@ -130,14 +141,7 @@ def estimate_lde(
     """
     if tokens.ndim != 2 or np.shape(labels) != (len(tokens),):
         raise AsrkitError(f"Tokens have shape {tokens.shape} and labels {np.shape(labels)}. Give a label for each row.")
-    n = tokens.shape[1]
-    if n > MAX_INPUT_DIM:
-        raise AsrkitError(f"Tokens have {n} dimensions, and LDE takes at most {MAX_INPUT_DIM}. Splice fewer frames.")
-    if not 1 <= dim <= n:
-        raise AsrkitError(f"LDE cannot give {dim} dimensions from {n}. Ask for 1 to {n}.")
-    if not 0 <= config.gamma < 1:
-        raise AsrkitError(f"The smoothing weight gamma is {config.gamma}. Give at least 0 and less than 1.")
-    smooth_scatter(np.eye(n), config.gamma, config.order, n_frames)  # refuses a wrong layout before the long search
+    check_lde(tokens.shape[1], dim, config, n_frames)
     names, classes = np.unique(labels, return_inverse=True)
     if len(names) < 2:
         raise AsrkitError(f"LDE needs two classes or more, but the labels hold {len(names)} class. Check the labels.")

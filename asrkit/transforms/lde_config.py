@@ -8,6 +8,8 @@ from msgspec import Meta, ValidationError, convert
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 
+DEFAULT_DIM = 40  # what Kaldi's recipes keep of spliced frames
+
 WithinNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_w: neighbours from a token's own class")]
 BetweenNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_b: neighbours from other classes")]
 
@@ -26,8 +28,10 @@ class LdeConfig(Config, frozen=True):
     seed: Annotated[int, Meta(ge=0, description="Seed of the sampling and the partitions")] = 0
 
 
-def checked_lde_config(settings: Mapping[str, Any]) -> LdeConfig:
-    """An `LdeConfig` whose ranges have been checked, which calling the class does not do."""
+def lde_config_for(n_frames: int, settings: Mapping[str, Any]) -> LdeConfig:
+    """Check users' settings. An order of None is the default one, or 0 if there are too few frames for that."""
+    if settings.get("order") is None:
+        settings = {**settings, "order": LdeConfig().order if n_frames >= 3 else 0}
     try:
         return convert(settings, LdeConfig)
     except ValidationError as error:

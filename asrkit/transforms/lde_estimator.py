@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from asrkit.jobs import Jobs
 from asrkit.transforms.lde import estimate_lde
-from asrkit.transforms.lde_config import LdeConfig, checked_lde_config
+from asrkit.transforms.lde_config import LdeConfig, lde_config_for
 
 _DEFAULTS = LdeConfig()
 
@@ -56,11 +56,9 @@ class SmoothedLDE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_classification_targets(y)
         # A parameter search passes NumPy scalars, which `tolist` makes plain.
         settings = {name: np.asarray(getattr(self, name)).tolist() for name in LdeConfig.__struct_fields__}
-        if self.order is None:
-            settings["order"] = _DEFAULTS.order if self.n_frames >= 3 else 0
         dim = min(10, X.shape[1]) if self.n_components is None else self.n_components
         jobs = Jobs(None if self.n_jobs == -1 else self.n_jobs)
-        self.components_ = estimate_lde(X, y, dim, checked_lde_config(settings), self.n_frames, jobs)
+        self.components_ = estimate_lde(X, y, dim, lde_config_for(self.n_frames, settings), self.n_frames, jobs)
         self._n_features_out = dim
         return self
 

@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from asrkit.errors import AsrkitError
+
 # A tile of products takes 2 MB, so it is still in the cache when it is scanned.
 _TILE_QUERIES = 256
 _TILE_REFERENCES = 2048
@@ -70,6 +72,8 @@ def nearest(
     `groups` gives an integer to each query and to each reference; a query never gets a reference of its own group.
     Where fewer than k are eligible, the row ends in index -1 and distance infinity. Distances are float32.
     """
+    if k < 1:
+        raise AsrkitError(f"Cannot search for {k} neighbours. Ask for at least one.")
     indices = np.full((len(queries), k), -1, np.int64)
     distances = np.full((len(queries), k), np.inf, np.float32)
     if not len(references):

@@ -1,0 +1,98 @@
+"""Estimate smoothed LDE from Kaldi's features and frame labels."""
+
+import tempfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from asrkit.errors import AsrkitError
+from asrkit.io.objects import FrameLabels
+from asrkit.io.streams import parse_rspecifier
+from asrkit.jobs import Jobs
+from asrkit.progress import log
+from asrkit.steps.kaldi_stats import Front, _Accumulator, _LabelStore, _read_means
+from asrkit.transforms.lde import check_lde, estimate_lde
+from asrkit.transforms.lde_config import DEFAULT_DIM, LdeConfig
+
+_MAX_SAMPLE_GIB = 2
+_BATCH_FRAMES = 100_000
+
+
+class _Sample(NamedTuple):
+    frames: np.ndarray
+    classes: np.ndarray
+    lots: np.ndarray  # random numbers; a class keeps the frames with its lowest
+
+
+def _draw(samples: Sequence[_Sample], cap: int) -> _Sample:
+    """Join samples and keep at most `cap` frames of each class, sorted by class and lot."""
+    frames, classes, lots = map(np.concatenate, zip(*samples, strict=True))
+    order = np.lexsort((lots, classes))
+    ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    kept = order[(ranks < cap) & (classes[order] >= 0)]
+    if len(kept) * frames.shape[1] * frames.itemsize > _MAX_SAMPLE_GIB * 2**30:
+        raise AsrkitError(f"The sampled frames take over {_MAX_SAMPLE_GIB} GiB. Lower --tokens-per-class from {cap}.")
+    return _Sample(frames[kept], classes[kept], lots[kept])
+
+
+def _likeliest_classes(labels: FrameLabels) -> np.ndarray:
+    """A class for each frame, or -1 where it has no weight. A neighbour graph cannot share a frame among classes."""
+    if labels.frames is None or labels.weights is None:
+        return labels.classes
+    order = np.argsort(-labels.weights, kind="stable")[: np.count_nonzero(labels.weights)]
+    frames, first = np.unique(labels.frames[order], return_index=True)
+    classes = np.full(labels.n_frames, -1)
+    classes[frames] = labels.classes[order[first]]
+    return classes
+
+
+def estimate_lde_from_tables(
+    feats: str,
+    labels: str,
+    config: LdeConfig,
+    *,
+    dim: int | None = None,
+    splice: int = 0,
+    spliced_frames: int = 1,
+    cmvn: str | None = None,
+    utt2spk: Path | None = None,
+    allow_pipes: bool = False,
+    jobs: Jobs | None = None,
+) -> np.ndarray:
+    """The float32 matrix for `transform-feats`, from the rspecifiers `feats` and `labels`.
+
+    The means in `cmvn` are removed, then `splice` frames each side are joined; or the rows already hold
+    `spliced_frames` frames. Only a sample of each class is held in memory, and the tables' order does not affect it.
+    """
+    if splice and spliced_frames > 1:
+        raise AsrkitError("Give --splice for single frames or --spliced-frames for spliced ones, not both.")
+    if utt2spk and not cmvn:
+        raise AsrkitError("--utt2spk only serves --cmvn. Give both or neither.")
+    if [parse_rspecifier(table).source for table in (feats, labels, cmvn) if table].count("-") > 1:
+        raise AsrkitError("Only one table can come from standard input. Put the other in a file.")
+    n_frames = spliced_frames * (2 * splice + 1)
+    means = None if cmvn is None else _read_means(cmvn, utt2spk, allow_pipes)
+    samples: list[_Sample] = []
+    waiting = 0
+    with tempfile.TemporaryFile() as spool:
+        reader = _Accumulator(_LabelStore(spool, labels, allow_pipes), (), Front(splice=splice), _MAX_SAMPLE_GIB)
+        reader.names = [["all"]]  # it only pairs the tables here, so it needs no room for each class's statistics
+        for features, frame_labels, _ in reader._usable(feats, means, allow_pipes):
+            if not samples:
+                dim = dim or min(DEFAULT_DIM, reader.pipeline.dim)
+                check_lde(reader.pipeline.dim, dim, config, n_frames)
+            frames = reader.pipeline.apply(features) if splice else features.astype(np.float32)
+            lots = np.random.default_rng([config.seed, zlib.crc32(frames.tobytes())]).random(len(frames))
+            samples.append(_Sample(frames, _likeliest_classes(frame_labels), lots))
+            waiting += len(frames)
+            if waiting > max(_BATCH_FRAMES, len(samples[0].lots) // 2):
+                samples, waiting = [_draw(samples, config.tokens_per_class)], 0
+    for line in reader.skips.lines():
+        log.warning(line)
+    frames, classes, _ = _draw(samples, config.tokens_per_class)
+    samples.clear()
+    log.info(f"Kept {len(frames)} frames in {len(np.unique(classes))} classes, from {reader.used} utterances.")
+    return estimate_lde(frames, classes, dim or 0, config, n_frames, jobs).astype(np.float32)
