@@ -27,6 +27,7 @@ import click
 from asrkit.jobs import available_cores
 
 REPEATS = 3
+LONG_SECONDS = 10  # A run this long is steady enough to time once.
 ASRKIT = f"{shlex.quote(sys.executable)} -m asrkit"
 CMVN = "--cmvn scp:data/cmvn.scp --utt2spk data/utt2spk"
 
@@ -49,7 +50,10 @@ def _shell(scripts: list[str], folder: Path) -> tuple[float, float]:
 
 
 def _best(scripts: list[str], folder: Path) -> tuple[float, float]:
-    return min(_shell(scripts, folder) for _ in range(REPEATS))
+    times = [_shell(scripts, folder)]
+    while len(times) < REPEATS and times[0][0] < LONG_SECONDS:
+        times.append(_shell(scripts, folder))
+    return min(times)
 
 
 def _prepare(kaldi_exp_dir: Path, folder: Path) -> range:

@@ -80,7 +80,7 @@ def open_file(path: Path) -> Iterator[io.BufferedReader]:
         ) from None
     try:
         with io.BufferedReader(cast(io.RawIOBase, raw), _BUFFER_BYTES) as stream:
-            yield stream
+            yield cast(io.BufferedReader, stream)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise AsrkitError(f"{path}: damaged gzip file ({error}). Copy or compress it again.") from None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import FeaturePipeline
@@ -20,8 +21,8 @@ from asrkit.transforms.hlda_config import MAX_MEMORY_GIB
 from asrkit.transforms.named_stats import NamedStats, number_names
 from asrkit.transforms.stats import ClassStats, bytes_per_class
 
-# A batch has this many frames for each class, within these bounds on its values, to spread each class's overhead.
-_FRAMES_PER_CLASS, _BATCH_VALUES = 100, (1 << 21, 1 << 23)
+# A batch has many frames for each class, which spreads the cost of a class's turn, but a bounded number of values.
+_FRAMES_PER_CLASS, _FEWEST_FRAMES, _MOST_VALUES = 200, 1 << 14, 1 << 22
 _EXAMPLES = 3
 _QUICK_FRAMES = 2_000_000  # Fewer are counted so soon that loading a progress bar would be felt.
 
@@ -32,11 +33,6 @@ class Front(NamedTuple):
     cmvn: bool = False
     deltas: bool = False
     splice: int = 0
-
-    def pipeline(self, input_dim: int) -> FeaturePipeline:
-        if self.deltas:
-            return FeaturePipeline.deltas(input_dim, "none")
-        return FeaturePipeline.spliced(input_dim, self.splice, "none")
 
     @property
     def growth(self) -> int:
@@ -111,10 +107,10 @@ class _Utterance(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """Frames, and for each item of their labels its frame, class and weight. None means each frame, once."""
+    """Frames, and for each item of their labels its frame, class and weight. None means weights of 1."""
 
     frames: np.ndarray
-    rows: np.ndarray | None
+    rows: np.ndarray
     classes: np.ndarray
     weights: np.ndarray | None
     environments: np.ndarray  # Kinds x items
@@ -167,8 +163,10 @@ class _Accumulator:
                 f"the limit is {self.max_memory:g}. Use coarser labels or environments, or raise --max-memory."
             )
         self.stats = [ClassStats(size, dim) for size in sizes]
-        self.pipeline = self.front.pipeline(input_dim)
-        self.batch_items = np.clip(_FRAMES_PER_CLASS * sizes[0] * dim, *_BATCH_VALUES) // dim
+        self.input_dim = input_dim
+        # Spliced frames are views of the stored ones, so they take no more room.
+        width = dim if self.front.deltas else input_dim
+        self.batch_items = min(max(_FRAMES_PER_CLASS * sizes[0], _FEWEST_FRAMES), _MOST_VALUES // width)
 
     def _usable(self, feats: str, means: dict[str, np.ndarray] | None, allow_pipes: bool) -> Iterator[_Utterance]:
         unlabelled = 0
@@ -209,7 +207,7 @@ class _Accumulator:
         dim = features.shape[1]
         if not self.stats:
             self._allocate(dim)
-        expected = self.pipeline.input_dim if mean is None or len(mean) == dim else len(mean)
+        expected = self.input_dim if mean is None or len(mean) == dim else len(mean)
         if dim != expected:
             raise AsrkitError(
                 f"{place} has {dim} dimensions, but earlier features or the CMVN statistics have {expected}. "
@@ -231,9 +229,14 @@ class _Accumulator:
 
     def _join(self, utterances: list[_Utterance]) -> _Batch:
         features, labels, environments = zip(*utterances, strict=True)
+        context = self.front.splice
+        if context:
+            features = tuple(part.take(np.arange(-context, len(part) + context), 0, mode="clip") for part in features)
         frames, bounds = np.concatenate(features), np.cumsum([0, *map(len, features)])
-        if self.front.growth > 1:
-            frames = self.pipeline.apply(frames, bounds)
+        if self.front.deltas:
+            frames = FeaturePipeline.deltas(self.input_dim, "none").apply(frames, bounds)
+        elif context:
+            frames = sliding_window_view(frames.ravel(), self.stats[0].dim)[:: self.input_dim]
         rows = np.concatenate([part.frames + start for part, start in zip(labels, bounds, strict=False)])
         classes = np.concatenate([part.classes for part in labels])
         weights = np.concatenate([part.weights for part in labels])
@@ -241,16 +244,15 @@ class _Accumulator:
         numbers = np.repeat(np.array(environments, int).T, [len(part.classes) for part in labels], axis=1)
         return _Batch(
             frames,
-            None if np.array_equal(rows, np.arange(len(frames))) else rows,
+            rows,
             np.where(skipped, -1, np.searchsorted(self.store.classes, classes)),
             None if (weights == 1).all() else weights,
             np.where(skipped, -1, numbers),
         )
 
     def count(self, batch: _Batch) -> None:
-        frames = batch.frames if batch.rows is None else batch.frames[batch.rows]
         for stats, labels in zip(self.stats, [batch.classes, *batch.environments], strict=True):
-            stats.add(frames, labels, batch.weights)
+            stats.add(batch.frames, labels, batch.weights, batch.rows)
 
 
 def accumulate_stats(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from asrkit.errors import AsrkitError
+from asrkit.features.pipeline import delta_matrix
 from asrkit.io.archives import read_scp
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.io.streams import parse_entry, parse_rspecifier
@@ -158,6 +159,6 @@ def estimate_transform(
             matrix = integrate(plain, estimate)
 
     if stats.front.deltas:
-        matrix = stats.front.pipeline(classes.dim // stats.front.growth).then(matrix).matrix
+        matrix = matrix @ delta_matrix(classes.dim // stats.front.growth)
         log.info("The deltas are part of the matrix: apply it after splice-feats with 4 frames each side.")
     return matrix.astype(np.float32)

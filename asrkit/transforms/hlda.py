@@ -65,7 +65,7 @@ class _Space:
         root = np.linalg.cholesky(self.basis @ (self.total + self.noise) @ self.basis.T)
         self.basis = np.linalg.solve(root, self.basis)
         # The Jacobian of these coordinates and the Gaussians' constant turn an objective into a log-likelihood.
-        jacobian = np.log(np.abs(np.linalg.qr(self.basis.T, mode="r").diagonal())).sum()
+        jacobian = np.log(np.abs(np.linalg.qr(self.basis.T).R.diagonal())).sum()
         self.offset = float(jacobian - len(self.basis) / 2 * np.log(2 * np.pi * np.e))
         self.config = config
 

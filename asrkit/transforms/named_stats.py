@@ -41,5 +41,5 @@ class NamedStats:
         present = self.stats.counts > 0
         if present.all():
             return self
-        names = [self.names[index] for index in np.flatnonzero(present)]
+        names = [self.names[index] for index in np.flatnonzero(present).tolist()]
         return NamedStats(names, self.stats.regroup(np.cumsum(present) - 1, len(names)))

@@ -48,16 +48,20 @@ class ClassStats:
         """Classes x dim; zero for a class with no frames."""
         return self.sums / np.where(self.counts > 0, self.counts, 1)[:, None]
 
-    def add(self, frames: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def add(
+        self, frames: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, rows: np.ndarray | None = None
+    ) -> None:
         """Count frames (n x dim) towards their classes (n; -1 skips a frame), with optional weights (n).
 
+        With `rows`, label i is for `frames[rows[i]]`, so a frame can count towards several classes.
         Each class present costs a matrix product, so pass many utterances at once.
         """
         frames, labels = np.asarray(frames), np.asarray(labels)
         weights = None if weights is None else np.asarray(weights, np.float64)
-        if len(frames) == len(labels) == 0:
+        n_items = len(frames if rows is None else rows)
+        if n_items == len(labels) == 0:
             return
-        self._check(frames, labels, weights)
+        self._check(frames, n_items, labels, weights)
         if weights is not None:
             labels = np.where(weights > 0, labels, np.int64(-1))
         # NumPy sorts 16-bit integers by radix, in linear time.
@@ -67,12 +71,12 @@ class ClassStats:
         for label in np.flatnonzero(np.diff(bounds)).tolist():
             members = order[bounds[label] : bounds[label + 1]]
             for start in range(0, len(members), run):
-                rows = members[start : start + run]
-                block = frames.take(rows, axis=0).astype(np.float64, copy=False)
-                self._add_run(label, block, None if weights is None else weights[rows])
+                items = members[start : start + run]
+                block = frames[items if rows is None else rows[items]].astype(np.float64, copy=False)
+                self._add_run(label, block, None if weights is None else weights[items])
 
-    def _check(self, frames: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        if frames.ndim != 2 or frames.shape[1] != self.dim or labels.shape != frames.shape[:1]:
+    def _check(self, frames: np.ndarray, n_items: int, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        if frames.ndim != 2 or frames.shape[1] != self.dim or labels.shape != (n_items,):
             raise AsrkitError(
                 f"Frames of shape {frames.shape} came with labels of shape {labels.shape}. Give rows of {self.dim} "
                 "values and one label for each."
