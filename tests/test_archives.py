@@ -39,6 +39,11 @@ def test_every_way_to_name_a_table(tmp_path, offsets):
         list(read_matrices("ark,scp:m.ark,m.scp"))
 
 
+def test_a_long_list(tmp_path, offsets):
+    (tmp_path / "m.scp").write_text("".join(f"{key} m.ark:{offsets[1]}\n" for key in range(3000)))
+    assert sum(len(matrix) for _, matrix in read_matrices("m.scp")) == 9000
+
+
 def test_text_that_kaldiio_misreads(tmp_path):
     (tmp_path / "t").write_bytes("\ufeffa [ 1 0.5 ]\r\n\r\nb\t[\r\n 1e-05 2\r\n3 4]\r\nc [ ]".encode())
     assert_matrices("ark,t:t", {"a": [[1, 0.5]], "b": [[1e-5, 2], [3, 4]], "c": np.zeros((0, 0))})

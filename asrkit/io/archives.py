@@ -234,13 +234,14 @@ def _read_listed(
     with ExitStack() as opened:
         for number, key, entry in read_scp(source, allow_pipes):
             place = parse_entry(entry)
-            with _at(f"{source}:{number}: key '{key}' at {entry[:200]}"), opened:
-                # Neighbouring entries mostly share an archive, which then stays open.
-                if place.source != open_source or place.offset is None:
-                    opened.close()
-                    stream = opened.enter_context(open_input(place.source, allow_pipes))
-                value = _read_at(stream, place, read)
-                open_source = None if place.offset is None else place.source
-                kept = opened.pop_all() if open_source else ExitStack()
-            opened.push(kept)
+            with _at(f"{source}:{number}: key '{key}' at {entry[:200]}"):
+                if place.offset is None or place.source.endswith("|"):
+                    with open_input(place.source, allow_pipes) as alone:
+                        value = _read_at(alone, place, read)
+                else:
+                    # Neighbouring entries mostly share an archive, which then stays open.
+                    if place.source != open_source:
+                        opened.close()
+                        stream, open_source = opened.enter_context(open_input(place.source)), place.source
+                    value = _read_at(stream, place, read)
             yield key, value
