@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import subprocess
 import sys
 import zlib
@@ -15,7 +14,7 @@ from asrkit.errors import AsrkitError
 
 # Kaldi's letters are hints about order, format and threads, which a sequential reader does not need.
 _OPTIONS = {"b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"}
-_ENTRY = re.compile(r"(?P<source>.*?)(?::(?P<offset>[0-9]{1,18}))?(?:\[(?P<ranges>[^\[\]]*)\])?", re.DOTALL)
+_OFFSET_DIGITS = 18  # More would overflow a 64-bit file position.
 _BUFFER_BYTES = 1 << 15
 
 
@@ -49,8 +48,13 @@ def parse_rspecifier(rspecifier: str | Path) -> Table:
 
 def parse_entry(entry: str) -> Entry:
     """Split what follows the key on a line of an scp file."""
-    parts = cast(re.Match[str], _ENTRY.fullmatch(entry.strip()))
-    return Entry(parts["source"], int(parts["offset"]) if parts["offset"] else None, parts["ranges"])
+    source, ranges = entry.strip(), None
+    if source.endswith("]") and "[" in source:
+        source, _, ranges = source[:-1].rpartition("[")
+    path, _, offset = source.rpartition(":")
+    if path and offset.isdecimal() and len(offset) <= _OFFSET_DIGITS:
+        return Entry(path, int(offset), ranges)
+    return Entry(source, None, ranges)
 
 
 @contextmanager
