@@ -7,7 +7,7 @@ import python_speech_features
 import soundfile
 
 from asrkit.errors import AsrkitError
-from asrkit.features.mfcc import MfccConfig, compute_mfcc, compute_warped_mfccs, kaldi_mfcc_conf
+from asrkit.features.mfcc import MfccConfig, compute_mfcc, compute_warped_mfccs, fill_digital_silence, kaldi_mfcc_conf
 from asrkit.jobs import Jobs
 
 
@@ -78,6 +78,19 @@ def test_only_whole_frames_count(length, frames):
 def test_digital_silence_gives_the_floor(level):
     expected = [[23**0.5 * np.log(2.0**-23)] + [0] * 12] * 4
     np.testing.assert_allclose(compute_mfcc(np.full(1000, level)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "config", [MfccConfig(), MfccConfig(use_energy=True), MfccConfig(backend="python_speech_features")]
+)
+def test_padding_is_filled_with_the_quietest_frames(config):
+    samples = np.random.default_rng(0).normal(size=16000) * np.repeat([10, 3000], 8000)
+    plain, padded = compute_mfcc(samples, config), compute_mfcc(np.pad(samples, (8000, 0)), config)
+    filled = fill_digital_silence(padded, config)
+    np.testing.assert_array_equal(filled[50:], padded[50:])
+    assert all(np.abs(plain[:48] - frame).max(axis=1).min() < 1e-3 for frame in filled[:50])
+    for untouched in (plain, padded[:20], padded[:0]):
+        np.testing.assert_array_equal(fill_digital_silence(untouched, config), untouched)
 
 
 def test_threads_and_earlier_calls_change_nothing():

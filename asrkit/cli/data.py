@@ -95,7 +95,7 @@ def letter_lexicon(data: Path, out: Path) -> None:
 
     utterances = read_corpus(data, allow_pipes=True)  # No audio is opened, so no command runs.
     entries = lexicon.letter_lexicon(word for utterance in utterances for word in utterance.words or ())
-    text = lexicon.format_lexicon(entries, probabilities=out.name == "lexiconp.txt")
+    text = lexicon.format_lexicon(entries, probabilities=out.name.lower() == "lexiconp.txt")
     if out.exists() and out.read_bytes() != text.encode():
         raise AsrkitError(f"{out}: already exists, with other content. Remove it, or name another file.")
     write_text(out, text)

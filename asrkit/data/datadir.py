@@ -129,14 +129,17 @@ def _resolve_entries(table: _Table, allow_pipes: bool) -> dict[str, str]:
     directory = table.path.parent.resolve()
     bases = list(dict.fromkeys(map(str, (Path.cwd(), directory, directory.parent))))
 
-    @cache
     def find(name: str) -> str | None:
         # os.path, as pathlib would double the time taken to read a data directory.
-        if os.path.isabs(name := os.path.expanduser(name)):  # noqa: PTH111, PTH117
-            return name if os.path.isfile(name) else None  # noqa: PTH113
-        return next(filter(os.path.isfile, (f"{base}/{name}" for base in bases)), None)
+        if name.startswith("~"):
+            name = os.path.expanduser(name)  # noqa: PTH111
+        for candidate in [name] if name.startswith("/") else [f"{base}/{name}" for base in bases]:
+            if os.path.isfile(candidate):  # noqa: PTH113
+                return candidate
+        return None
 
     has_positions = table.path.name == "feats.scp"
+    find_file = cache(find) if has_positions else find  # An archive holds many entries.
     entries = {}
     for key, entry in table.items():
         if "\0" in entry:  # Already a fault, and no path or command can hold one.
@@ -149,7 +152,7 @@ def _resolve_entries(table: _Table, allow_pipes: bool) -> dict[str, str]:
                 entries[key] = entry
             else:
                 table.fault(key, f"`{entry}` {PIPE_REFUSAL}")
-        elif found := find(name):
+        elif found := find_file(name):
             entries[key] = found + entry[len(name) :]
         else:
             where = "" if name.startswith(("/", "~")) else f" under {' or '.join(bases)}"

@@ -8,7 +8,16 @@ from asrkit.data.datadir import Scan, Utterance
 from asrkit.data.faults import RESERVED_WORDS, Fault
 from asrkit.data.folder import scan_corpus
 from asrkit.errors import AsrkitError
-from asrkit.io.audio import AudioConfig, AudioInfo, AudioSource, audio_info, check_rate, read_audio, select_samples
+from asrkit.io.audio import (
+    DEFAULT_AUDIO,
+    AudioConfig,
+    AudioInfo,
+    AudioSource,
+    audio_info,
+    check_rate,
+    read_audio,
+    select_samples,
+)
 from asrkit.jobs import Jobs
 from asrkit.progress import progress
 
@@ -25,7 +34,7 @@ def find_faults(
     path: Path,
     *,
     sample_rate: int = 16000,
-    config: AudioConfig = AudioConfig(),
+    config: AudioConfig = DEFAULT_AUDIO,
     need_text: bool = True,
     decode: bool = False,
     jobs: Jobs | None = None,

@@ -15,6 +15,7 @@ FRAME_MS, SHIFT_MS = 25, 10
 LIFTER = 22
 WARP_LOW, WARP_HIGH_MARGIN = 100, 500  # Kaldi's --vtln-low and --vtln-high, in Hz.
 ENERGY_FLOOR = np.finfo(np.float32).eps
+QUIET_SHARE = 0.1
 BLOCK_FRAMES = 1024  # Keeps the work in cache, and memory flat.
 
 
@@ -64,7 +65,10 @@ class MfccConfig(Config, frozen=True):
         return 1 << (self.frame_length - 1).bit_length()
 
 
-def compute_mfcc(samples: np.ndarray, config: MfccConfig = MfccConfig(), warp: float = 1.0) -> np.ndarray:
+DEFAULT_MFCC = MfccConfig()
+
+
+def compute_mfcc(samples: np.ndarray, config: MfccConfig = DEFAULT_MFCC, warp: float = 1.0) -> np.ndarray:
     """Turn samples (n,) in the int16 range into float32 (frames, num_ceps). `warp` is Kaldi's `--vtln-warp`."""
     return compute_warped_mfccs(samples, config, [warp])[0]
 
@@ -91,6 +95,26 @@ def compute_warped_mfccs(samples: np.ndarray, config: MfccConfig, warps: Sequenc
             energies = sliding_window_view(block, length)[::shift].var(axis=1) * length
             cepstra[:, rows, 0] = np.log(np.maximum(energies, ENERGY_FLOOR))
     return list(cepstra)
+
+
+def fill_digital_silence(cepstra: np.ndarray, config: MfccConfig = DEFAULT_MFCC) -> np.ndarray:
+    """Replace frames of exact zeros, as an editor's padding gives, with the utterance's own quietest frames.
+
+    Without dither such frames lie far from any that a microphone gives: they drag the mean and are decoded as words.
+    Kaldi has no such step. Cepstra (frames, num_ceps) with none of these frames, or only these, come back unchanged.
+    """
+    floor = np.log(ENERGY_FLOOR) * (1 if config.use_energy else config.num_mel_bins**0.5)
+    silent = cepstra[:, 0] < floor + 0.01
+    if not silent.any():
+        return cepstra
+    silent = np.convolve(silent, np.ones(5))[2:-2] > 0  # Two frames on each side overlap the zeros.
+    if silent.all():
+        return cepstra
+    sound = cepstra[~silent]
+    quietest = sound[sound[:, 0] <= np.quantile(sound[:, 0], QUIET_SHARE)]
+    filled = cepstra.copy()
+    filled[silent] = np.resize(quietest, (silent.sum(), config.num_ceps))
+    return filled
 
 
 @lru_cache(maxsize=64)

@@ -43,6 +43,9 @@ class AudioConfig(Config, frozen=True):
     allow_upsampling: Annotated[bool, Meta(description="Accept audio below the model's sample rate.")] = False
 
 
+DEFAULT_AUDIO = AudioConfig()
+
+
 class AudioSource(NamedTuple):
     """An absolute path, or a shell command without its final `|`, and the part of it to read, in seconds."""
 
@@ -62,7 +65,7 @@ class AudioInfo(NamedTuple):
     truncated: bool = False
 
 
-def audio_info(source: AudioSource, config: AudioConfig = AudioConfig()) -> AudioInfo:
+def audio_info(source: AudioSource, config: AudioConfig = DEFAULT_AUDIO) -> AudioInfo:
     """Describe the whole recording, whichever segment `source` names, without decoding it."""
     if info := _plain_wav_info(source):
         return info
@@ -70,7 +73,7 @@ def audio_info(source: AudioSource, config: AudioConfig = AudioConfig()) -> Audi
         return _info(sound, source)
 
 
-def read_audio(source: AudioSource, sample_rate: int, config: AudioConfig = AudioConfig()) -> np.ndarray:
+def read_audio(source: AudioSource, sample_rate: int, config: AudioConfig = DEFAULT_AUDIO) -> np.ndarray:
     """Return float32 samples of shape (n,), scaled to the int16 range whatever the file's encoding."""
     if info := _plain_wav_info(source):
         first, last, channel = select_samples(source, info, config)

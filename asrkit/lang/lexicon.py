@@ -45,6 +45,9 @@ class LexiconConfig(Config, frozen=True):
     ] = False
 
 
+DEFAULT_LEXICON = LexiconConfig()
+
+
 class UnknownWord(NamedTuple):
     """A word that the lexicon lacks: how often it occurs, some utterances that hold it, and a likely cause."""
 
@@ -54,16 +57,16 @@ class UnknownWord(NamedTuple):
     hint: str
 
 
-def read_lexicon(path: Path, config: LexiconConfig = LexiconConfig()) -> Lexicon:
+def read_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> Lexicon:
     """Read lines of a word and its phones. Words and pronunciations come sorted. One error lists every fault."""
     lexicon, faults = scan_lexicon(Path(path), config)
     raise_fatal(faults)
     return lexicon
 
 
-def scan_lexicon(path: Path, config: LexiconConfig = LexiconConfig()) -> tuple[Lexicon, list[Fault]]:
+def scan_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> tuple[Lexicon, list[Fault]]:
     """Return the entries that can be read, and the faults of the others."""
-    has_probabilities = config.probabilities or path.name.removesuffix(".gz") == "lexiconp.txt"
+    has_probabilities = config.probabilities or path.name.lower().removesuffix(".gz") == "lexiconp.txt"
     read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
     faults: list[Fault] = []
     lexicon: Lexicon = {}
