@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 class Jobs:
     """Threads in this process. Kernels release the interpreter lock, so threads run side by side."""
+
+    machines = 1  # How many memories hold shards.
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or available_cores()
@@ -46,3 +49,15 @@ class Jobs:
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any], **shared: Any) -> list[Any]:
         """Like `map`, but the results stay where they were computed. Use them only as a column of a later call."""
         return list(self.map(function, *columns, **shared))
+
+
+@contextmanager
+def open_jobs(count: int | None = None, cluster: str | None = None) -> Iterator[Jobs]:
+    """`count` threads here or, if a cluster is named, as many workers there."""
+    if cluster is None:
+        yield Jobs(count)
+        return
+    from asrkit.cluster import open_cluster
+
+    with open_cluster(cluster, count) as jobs:
+        yield jobs

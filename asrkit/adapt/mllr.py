@@ -72,6 +72,10 @@ class MllrTransform(NamedTuple):
     scales: np.ndarray  # (transforms, dim), of variances
     classes: np.ndarray  # (gaussians,) which transform each takes
 
+    @classmethod
+    def identity(cls, gmm: Gmm) -> "MllrTransform":
+        return cls(np.eye(gmm.dim, gmm.dim + 1)[None], np.ones((1, gmm.dim)), np.zeros(gmm.n_gaussians, np.int16))
+
     def apply(self, model: AcousticModel) -> AcousticModel:
         gmm, means = model.gmm, np.empty_like(model.gmm.means)
         for index, matrix in enumerate(self.matrices):

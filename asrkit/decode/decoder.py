@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -94,9 +95,7 @@ class Decoder:
         spoken = [words[word] for word in self.graph.word[nodes[ends]].tolist()]
         cuts = np.searchsorted(ends, bounds).tolist()
         labels = np.where(nodes < 0, -1, self.graph.label[nodes])
-        return Decoding(
-            [tuple(spoken[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)], Alignment(labels, paths.scores)
-        )
+        return Decoding([tuple(spoken[a:b]) for a, b in pairwise(cuts)], Alignment(labels, paths.scores))
 
 
 def decode_shard(shard: Shard, model: AcousticModel, decoder: Decoder, config: DecodeConfig) -> Decoding:

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,17 +14,19 @@ import numpy as np
 
 from asrkit.errors import AsrkitError
 
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield (line number, stripped line) for each non-blank line of a UTF-8 file, which may be `.gz`."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as stream:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as stream:
             for number, line in enumerate(stream, 1):
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise AsrkitError(f"{path}:{number}: not UTF-8 text. Save the file as UTF-8.")
                 if stripped := line.strip():
                     yield number, stripped
-    except UnicodeDecodeError as error:
-        raise AsrkitError(f"{path}: not UTF-8 text ({error.reason}). Save the file as UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise AsrkitError(f"{path}: damaged gzip file ({error}). Copy or compress it again.") from None
     except OSError as error:

@@ -39,3 +39,12 @@ def environment_stats(
     labels = np.repeat([environment_of[clip.speaker] for clip in shard.clips], np.diff(shard.bounds))
     stats.add(shard.frames(pipeline), np.where(alignment.pdfs(shard, tree, silence=silence) < 0, -1, labels))
     return stats
+
+
+def labelled_frames(
+    shard: Shard, alignment: Alignment, pipeline: FeaturePipeline, tree: Tree, step: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every `step`th frame of speech and its pdf, for methods whose statistics do not add up."""
+    pdfs = alignment.pdfs(shard, tree, silence=False)
+    rows = np.flatnonzero(pdfs >= 0)[::step]
+    return shard.frames(pipeline)[rows], pdfs[rows]

@@ -121,6 +121,6 @@ def train(
                 gmm = split_gaussians(gmm, _mixture_sizes(frames, config, grown), rng)
             self_loop = np.clip((frames - stats.visits + 3) / (frames + 4), 0.05, 0.99)
             model = replace(model, gmm=gmm, self_loop=self_loop)
-        curve += (stats.gmm.log_likelihood / frames.sum(),)
+        curve += (float(stats.gmm.log_likelihood / frames.sum()),)
         on_pass(Training(model, curve))
     return Training(model, curve)

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from asrkit.errors import AsrkitError
 from asrkit.jobs import Jobs
 from asrkit.phone_pairs.broad_classes import BROAD_CLASSES, KINDS, MIXED, OTHER, pair_class, pair_kind
 from asrkit.phone_pairs.classify import Phone, Scores, prepare_phones, score_pair, train_phone
@@ -165,11 +164,7 @@ def run_study(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsConfig
     Departure: plain LDE's accuracy on `dev` picks the confusable pairs, and `dev` picks gamma. The paper's rule, which
     reads test results, is under `test_picked`. With no confusable pair, each accuracy is None.
     """
-    settings = msgspec.json.decode(msgspec.json.encode(config))
-    try:
-        msgspec.convert(settings, PhonePairsConfig)  # calling the class checks no ranges
-    except msgspec.ValidationError as error:
-        raise AsrkitError(f"Bad phone-pair setting: {error}. Give a value in its range.") from None
+    settings = msgspec.json.decode(msgspec.json.encode(config.checked()))
     phones = prepare_phones(train, dev, test, config)
     classifiers = _Classifiers(phones, config.tokens_per_class, config, jobs)
     plain = classifiers.score(dict.fromkeys(combinations(classifiers.phones, 2), _PLAIN), "Screening phone pairs")

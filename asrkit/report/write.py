@@ -12,8 +12,7 @@ from asrkit.report.text import markdown
 
 def write_report(results: Json, work_dir: Path) -> None:
     """Write results.json, RESULTS.md, plots/*.png and report.html from what `build_results` gave, or results.json."""
-    if (found := results.get("format_version")) != FORMAT_VERSION:
-        raise AsrkitError(f"These results have format version {found}, not {FORMAT_VERSION}. Run stage 6 again.")
+    _checked(results)
     # matplotlib is slow to import, and printing the summary does not need it.
     from asrkit.report.page import html_page
     from asrkit.report.plots import draw_plots, signature
@@ -30,3 +29,19 @@ def write_report(results: Json, work_dir: Path) -> None:
             path.unlink()  # An earlier run's figure would pass for this run's.
     write_text(work_dir / "RESULTS.md", markdown(results, {name: plot.description for name, plot in plots.items()}))
     write_text(work_dir / "report.html", html_page(results, plots))
+
+
+def read_results(work_dir: Path) -> Json:
+    """The content of a run's results.json."""
+    path = Path(work_dir) / "results.json"
+    try:
+        results = msgspec.json.decode(path.read_bytes(), type=dict)
+    except (FileNotFoundError, msgspec.MsgspecError) as error:
+        raise AsrkitError(f"{path}: missing or damaged ({error}). Run stage 6.") from None
+    return _checked(results)
+
+
+def _checked(results: Json) -> Json:
+    if (found := results.get("format_version")) != FORMAT_VERSION:
+        raise AsrkitError(f"These results have format version {found}, not {FORMAT_VERSION}. Run stage 6 again.")
+    return results

@@ -2,11 +2,9 @@
 
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta
 
 from asrkit.config import Config
-from asrkit.errors import AsrkitError
 
 METHODS = ("lda", "mllt", "lda-mllt", "hlda", "mhlda", "integ")
 ENVIRONMENT_DIM = 3  # The paper gives none; its 33 useful rows of 39 leave room for at most 5.
@@ -33,10 +31,3 @@ class HldaConfig(Config, frozen=True):
         float, Meta(ge=0, lt=1, description="Weight of the penalty on rows that are rough across spliced frames.")
     ] = 0.0
     smoothness_order: Annotated[Literal[0, 1, 2, 4], Meta(description="Order of the derivative penalised.")] = 2
-
-    def checked(self) -> "HldaConfig":
-        """These settings, after the range checks that building them in Python skips. NumPy scalars are welcome."""
-        try:
-            return msgspec.convert(msgspec.to_builtins(self, enc_hook=lambda scalar: scalar.item()), HldaConfig)
-        except msgspec.ValidationError as error:
-            raise AsrkitError(f"Bad transform setting: {error}.") from None

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, ValidationError, convert
+from msgspec import Meta
 
 from asrkit.config import Config
-from asrkit.errors import AsrkitError
 
 DEFAULT_DIM = 40  # what Kaldi's recipes keep of spliced frames
 
@@ -32,7 +31,4 @@ def lde_config_for(n_frames: int, settings: Mapping[str, Any]) -> LdeConfig:
     """Check users' settings. An order of None is the default one, or 0 if there are too few frames for that."""
     if settings.get("order") is None:
         settings = {**settings, "order": LdeConfig().order if n_frames >= 3 else 0}
-    try:
-        return convert(settings, LdeConfig)
-    except ValidationError as error:
-        raise AsrkitError(f"Bad smoothed LDE setting: {error}. Give a value in its range.") from None
+    return LdeConfig(**settings).checked()

@@ -1,0 +1,138 @@
+"""Kaldi's stock GMM recipes, run step by step with their times.
+
+KALDI_BIN names the folder of Kaldi's programs, and KALDI_EGS egs/wsj/s5 of a Kaldi checkout. A step that an earlier
+run finished in the same folder is not repeated, and reports the time that it took then.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from measure import Usage, measure
+
+from asrkit.data.datadir import Utterance, read_table, write_data_dir
+from asrkit.lang.lexicon import SILENCE, Lexicon, Pronunciation, format_lexicon, phones_of
+
+JOBS = len(os.sched_getaffinity(0))
+# Each system after the monophones: the system that aligns for it, and its script.
+CHAIN = {
+    "tri": ("mono", "train_deltas.sh"),
+    "lda-mllt": ("tri", "train_lda_mllt.sh"),
+    "sat": ("lda-mllt", "train_sat.sh"),
+}
+STOCK_SIZE = (1800, 9000)  # Leaves and Gaussians, as in Kaldi's egs/an4.
+
+
+class Kaldi:
+    """One work folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = f"{self.folder / 'utils'}:{os.environ['KALDI_BIN']}:{os.environ['PATH']}"
+        self.environment = os.environ | {
+            "PATH": path,
+            "LC_ALL": "C",
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+
+    def run(self, name: str, script: str) -> Usage:
+        record = self.folder / "usage" / f"{name}.json"
+        if not record.exists():
+            usage = measure(["bash", "-eo", "pipefail", "-c", script], cwd=self.folder, env=self.environment)
+            record.parent.mkdir(exist_ok=True)
+            record.write_text(json.dumps(usage))
+        return Usage(*json.loads(record.read_text()))
+
+    def prepare(
+        self, sets: dict[str, Sequence[Utterance]], lexicon: Lexicon, arpa: Path | None, per_speaker: bool = False
+    ) -> dict[str, Usage]:
+        """Data, grammar and features. With no `arpa`, an utterance is one word. Returns each set's MFCC time."""
+        if not (self.folder / "usage" / "lang.json").exists():
+            self._write_inputs(sets, lexicon, per_speaker)
+        symbols = "data/lang/words.txt"
+        grammar = (
+            f"arpa2fst --disambig-symbol='#0' --read-symbol-table={symbols} {shlex.quote(str(arpa.resolve()))} "
+            "data/lang/G.fst"
+            if arpa
+            else f"fstcompile --isymbols={symbols} --osymbols={symbols} data/one_word.txt | fstarcsort >data/lang/G.fst"
+        )
+        egs = shlex.quote(os.environ["KALDI_EGS"])
+        self.run(
+            "lang", f"ln -sf {egs}/steps {egs}/utils .; prepare_lang.sh data/dict '<UNK>' data/tmp data/lang; {grammar}"
+        )
+        script = "steps/make_mfcc.sh --nj {0} data/{1}; steps/compute_cmvn_stats.sh data/{1}"
+        return {name: self.run(f"mfcc-{name}", script.format(JOBS, name)) for name in sets}
+
+    def _write_inputs(self, sets: dict[str, Sequence[Utterance]], lexicon: Lexicon, per_speaker: bool) -> None:
+        texts = {
+            "path.sh": "",
+            "conf/mfcc.conf": "--use-energy=false\n",
+            "conf/decode.config": "first_beam=16\nbeam=20\nlattice_beam=8\n",
+            "data/one_word.txt": "".join(f"0 1 {word} {word}\n" for word in lexicon) + "1\n",
+            "data/dict/lexicon.txt": format_lexicon(
+                lexicon | {"<UNK>": [Pronunciation((SILENCE,))]}, probabilities=False
+            ),
+            "data/dict/nonsilence_phones.txt": "".join(f"{phone}\n" for phone in phones_of(lexicon)[1:]),
+            "data/dict/silence_phones.txt": f"{SILENCE}\n",
+            "data/dict/optional_silence.txt": f"{SILENCE}\n",
+        }
+        for name, text in texts.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text)
+        for name, utterances in sets.items():
+            own = [self._plain_wav(item if per_speaker else item._replace(speaker=item.id)) for item in utterances]
+            write_data_dir(self.folder / "data" / name, own)
+
+    def _plain_wav(self, utterance: Utterance) -> Utterance:
+        """Kaldi reads only 16-bit WAV, at paths without spaces. Converting is not counted against it."""
+        import soundfile
+
+        source = utterance.audio
+        if source is None or (source.path.endswith(".wav") and " " not in source.path):
+            return utterance
+        target = self.folder / "wav" / f"{utterance.id}.wav"
+        target.parent.mkdir(exist_ok=True)
+        soundfile.write(target, *soundfile.read(source.path, dtype="int16"))
+        return utterance._replace(audio=source._replace(path=str(target)))
+
+    def align(self, system: str) -> Usage:
+        self.train(system)
+        return self.run(
+            f"align-{system}", f"steps/align_si.sh --nj {JOBS} data/train data/lang exp/{system} exp/{system}_ali"
+        )
+
+    def train(self, system: str, size: tuple[int, int] = STOCK_SIZE) -> Usage:
+        """Monophones have 48 Gaussians a phone."""
+        if system == "mono":
+            phones = 1 + len((self.folder / "data/dict/nonsilence_phones.txt").read_text().split())
+            return self.run(
+                "train-mono", f"steps/train_mono.sh --nj {JOBS} --totgauss {48 * phones} data/train data/lang exp/mono"
+            )
+        earlier, script = CHAIN[system]
+        if not (self.folder / "usage" / f"train-{system}.json").exists():
+            self.align(earlier)
+        return self.run(
+            f"train-{system}", f"steps/{script} {size[0]} {size[1]} data/train data/lang exp/{earlier}_ali exp/{system}"
+        )
+
+    def decode(self, system: str) -> Usage:
+        """Build the graph, decode with wide beams, and score with the weight that is best on the test set."""
+        self.train(system)
+        script, exp = "decode_fmllr.sh" if system == "sat" else "decode.sh", f"exp/{system}"
+        return self.run(
+            f"decode-{system}",
+            f"utils/mkgraph.sh data/lang {exp} {exp}/graph; "
+            f"steps/{script} --nj {JOBS} --config conf/decode.config --skip-scoring true "
+            f"{exp}/graph data/test {exp}/decode; "
+            f"steps/score_kaldi.sh data/test {exp}/graph {exp}/decode",
+        )
+
+    def hypotheses(self, system: str) -> dict[str, list[str]]:
+        self.decode(system)
+        scoring = self.folder / "exp" / system / "decode" / "scoring_kaldi"
+        weight, penalty = ((scoring / "wer_details" / name).read_text().strip() for name in ("lmwt", "wip"))
+        return {key: text.split() for key, text in read_table(scoring / f"penalty_{penalty}" / f"{weight}.txt").items()}
