@@ -29,10 +29,13 @@ class DecodeConfig(Config, frozen=True):
     max_active: Annotated[int, Meta(ge=10, description="About the most paths kept in a frame.")] = 3000
     lm_weight: Annotated[float, Meta(ge=0, description="Multiplies the grammar's log probabilities.")] = 14
     word_penalty: Annotated[float, Meta(description="Subtracted for each word.")] = 0
+    duration_weight: Annotated[float, Meta(ge=0, description="Of phone durations, in models that have them.")] = 5
 
     def options(self, model: AcousticModel) -> SearchOptions:
         scale = model.scored_dim / REFERENCE_DIM
-        return SearchOptions(self.beam * scale, self.max_active, self.lm_weight * scale, self.word_penalty * scale, 1)
+        lm_weight, penalty = self.lm_weight * scale, self.word_penalty * scale
+        duration_weight = self.duration_weight * scale if model.durations else 0.0
+        return SearchOptions(self.beam * scale, self.max_active, lm_weight, penalty, 1, duration_weight)
 
 
 class Grammar(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace as changed
 
 from asrkit.config import Config
 from asrkit.decode.decoder import DecodeConfig, Decoder
@@ -46,7 +47,7 @@ def accumulate_mmi(
 ) -> MmiStats:
     """What the transcript's paths and all paths have in common, frame by frame, cancels before it is counted."""
     frames, transcripts, n_pdfs = shard.frames(model.pipeline), shard.graph(model), model.tree.n_pdfs
-    options = DecodeConfig(config.beam, decode.max_active, decode.lm_weight, decode.word_penalty).options(model)
+    options = changed(decode, beam=config.beam).options(model)
     scale = config.acoustic_scale * REFERENCE_DIM / model.scored_dim
     keys, weights = [np.zeros(0, np.int64)], [np.zeros(0)]
     for index, (begin, end) in enumerate(pairwise(shard.bounds)):

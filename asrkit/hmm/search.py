@@ -12,10 +12,13 @@ from asrkit.compiled import kernel, subroutine
 from asrkit.gmm.likelihood import PackedGmm, fill_lane, score_tile
 from asrkit.gmm.simd import LANES
 from asrkit.hmm.graph import JUNCTION, Graph
+from asrkit.tree.tree import STATES
 
-TOKEN = np.dtype([("node", "i4"), ("history", "i4"), ("score", "f4"), ("back", "i4")], align=True)
+TOKEN = np.dtype([("node", "i4"), ("history", "i4"), ("score", "f4"), ("back", "i4"), ("since", "i4")], align=True)
 LINK = np.dtype([("source", "i4"), ("target", "i4"), ("weight", "f4")], align=True)
 _BINS = 64
+_LOG_FRAMES = np.log(np.arange(256).clip(1))
+_MAX_SURPRISE = 10.0
 _DONE, _FULL, _CROWDED = range(3)
 # Where a search stands between calls: its frame, and the ends of its last frame's tokens and of its links.
 _FRAME, _LOW, _HIGH, _LINKS, _TILE, _STATUS = range(6)
@@ -29,6 +32,8 @@ class Acoustics(NamedTuple):
     stream_columns: np.ndarray  # each stream's first column in the frames
     stay: np.ndarray  # (pdfs,) log probabilities
     leave: np.ndarray
+    unit_durations: np.ndarray  # (units, 2): mean and precision of a phone's log frames
+    pdf_durations: np.ndarray  # (pdfs,): added to that mean when the phone ends in this pdf
 
 
 class Automaton(NamedTuple):
@@ -56,6 +61,7 @@ class SearchOptions(NamedTuple):
     lm_weight: float
     word_penalty: float
     retries: int  # times to treble the beam when no path reaches the end
+    duration_weight: float = 0.0
 
 
 class Lattice(NamedTuple):
@@ -99,7 +105,15 @@ def _ngram_step(ngram: Automaton, state: int, word: int) -> tuple[float, int]:
 
 @subroutine
 def _offer(
-    tokens: np.ndarray, table: np.ndarray, first: int, end: int, node: int, history: int, score: float, back: int
+    tokens: np.ndarray,
+    table: np.ndarray,
+    first: int,
+    end: int,
+    node: int,
+    history: int,
+    score: float,
+    back: int,
+    since: int,
 ) -> int:
     """Merge a path into this frame's tokens, `first:end`, and return its token, which is `end` if new.
 
@@ -114,13 +128,25 @@ def _offer(
             table[slot] = end
             token = tokens[np.uint64(end)]
             token.node, token.history, token.score, token.back = node, history, score, back
+            token.since = since
             return end
         token = tokens[np.uint64(index)]
         if token.node == node and token.history == history:
             if score > token.score:
-                token.score, token.back = score, back
+                token.score, token.back, token.since = score, back, since
             return index
         slot += np.uint64(1)
+
+
+@subroutine
+def _duration_surprise(acoustics: Acoustics, unit: int, pdf: int, frames: int) -> float:
+    """A log-normal cost, less its mean so that it does not favour short words, and capped against odd speech."""
+    mean, precision = (
+        acoustics.unit_durations[unit, 0] + acoustics.pdf_durations[pdf],
+        acoustics.unit_durations[unit, 1],
+    )
+    gap = _LOG_FRAMES[min(frames, len(_LOG_FRAMES) - 1)] - mean
+    return min(0.5 * precision * gap * gap, _MAX_SURPRISE) - 0.5 if precision else 0.0
 
 
 @subroutine
@@ -171,18 +197,23 @@ def _advance(
             pdf = graph.pdf[node]
             if (pdf == JUNCTION) == (source < first and frame > 0):
                 continue
-            arc, last_arc = np.int64(graph.first_arc[node]), graph.first_arc[node + np.uint64(1)]
-            if end + last_arc - arc >= room or (keep_links and n_links + last_arc - arc + 1 >= len(links)):
-                return _CROWDED if 2 * (end + last_arc - arc - first) >= len(table) else _FULL
-            back, next_history, leaving = token.back, history, np.float32(0)
+            first_arc, last_arc = np.int64(graph.first_arc[node]), graph.first_arc[node + np.uint64(1)]
+            fan_out = last_arc - first_arc
+            if end + fan_out >= room or (keep_links and n_links + fan_out + 1 >= len(links)):
+                return _CROWDED if 2 * (end + fan_out - first) >= len(table) else _FULL
+            back, next_history, leaving, since = token.back, history, np.float32(0), frame
             if pdf != JUNCTION:
                 back, leaving, word = source, acoustics.leave[np.uint64(pdf)], graph.word[node]
+                since = token.since
+                if options.duration_weight and graph.label[node] % STATES == STATES - 1:
+                    surprise = _duration_surprise(acoustics, graph.label[node] // STATES, pdf, frame - since)
+                    leaving -= np.float32(options.duration_weight * surprise)
                 if word >= 0:
                     leaving -= word_penalty
                     if len(ngram.arc_word):
                         logprob, next_history = _ngram_step(ngram, history, word)
                         leaving += lm_weight * (logprob - ngram.arc_logprob[word])
-            first_arc = arc
+            # The step before the first arc is the self-loop.
             for arc in range(first_arc - (pdf != JUNCTION), last_arc):
                 if arc < first_arc:
                     target, state, weight = token.node, history, acoustics.stay[np.uint64(pdf)]
@@ -190,7 +221,7 @@ def _advance(
                     target, state = graph.arc_target[np.uint64(arc)], next_history
                     weight = leaving - lm_weight * graph.arc_cost[np.uint64(arc)]
                 if score + weight >= floor:
-                    index = _offer(tokens, table, first, end, target, state, score + weight, back)
+                    index = _offer(tokens, table, first, end, target, state, score + weight, back, since)
                     end += index == end
                     if keep_links:
                         link = links[n_links]
@@ -259,6 +290,7 @@ def _collect_garbage(tokens: np.ndarray, cursor: np.ndarray, moved: np.ndarray) 
             old, new = tokens[index], tokens[kept]
             back = moved[old.back] if old.back >= 0 else -1
             new.node, new.history, new.score, new.back = old.node, old.history, old.score, back
+            new.since = old.since
             moved[index] = kept
             kept += 1
     cursor[_LOW], cursor[_HIGH] = cursor[_LOW] + kept - cursor[_HIGH], kept

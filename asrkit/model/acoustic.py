@@ -11,6 +11,7 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import Cmn, FeaturePipeline
 from asrkit.gmm.mixtures import Gmm
+from asrkit.hmm.durations import Durations
 from asrkit.hmm.search import Acoustics
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.tree.tree import LEAF, POSITION, POSITIONS, STATES, Tree
@@ -32,6 +33,7 @@ class AcousticModel:
     gmm: Gmm
     self_loop: np.ndarray  # (pdfs,) the probability of staying in a state
     streams: tuple[int, ...] = ()
+    durations: Durations | None = None
 
     @classmethod
     def untrained(cls, phones: Sequence[str], pipeline: FeaturePipeline, tree: Tree | None = None) -> "AcousticModel":
@@ -48,7 +50,8 @@ class AcousticModel:
     def acoustics(self) -> Acoustics:
         columns = np.cumsum([0, *self.streams[:-1]])
         stay, leave = np.log([self.self_loop, 1 - self.self_loop]).astype(np.float32)
-        return Acoustics(self.gmm.packed, columns, stay, leave)
+        durations = self.durations or (np.zeros((len(self.phones) * POSITIONS, 2)), np.zeros(len(stay)))
+        return Acoustics(self.gmm.packed, columns, stay, leave, *durations)
 
     def to_arrays(self) -> dict[str, Any]:
         return {
@@ -60,6 +63,7 @@ class AcousticModel:
             **{name: getattr(self.gmm, name) for name in Gmm.__dataclass_fields__},
             "self_loop": self.self_loop,
             "streams": np.array(self.streams, np.int64),
+            **(self.durations._asdict() if self.durations else {}),
         }
 
     @classmethod
@@ -72,6 +76,7 @@ class AcousticModel:
                 Gmm(*(arrays[name] for name in Gmm.__dataclass_fields__)),
                 arrays["self_loop"],
                 tuple(arrays["streams"].tolist()),
+                Durations._make(arrays[name] for name in Durations._fields) if "unit_durations" in arrays else None,
             )
             if model._is_consistent():
                 return model
@@ -96,6 +101,8 @@ class AcousticModel:
             and gmm.means.shape == gmm.variances.shape == (gmm.starts[-1], max(self.streams or [self.pipeline.dim]))
             and (not self.streams or (sum(self.streams) == self.pipeline.dim and min(self.streams) > 0))
             and np.all(np.isfinite(gmm.means) & (gmm.variances > 0) & (gmm.weights > 0)[:, None])
+            and self.acoustics.unit_durations.shape == (len(self.phones) * POSITIONS, 2)
+            and self.acoustics.pdf_durations.shape == self.self_loop.shape
             and np.all((self.self_loop > 0) & (self.self_loop < 1))
         )
 

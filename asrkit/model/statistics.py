@@ -4,6 +4,7 @@ import numpy as np
 
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.hmm.alignment import neighbours
+from asrkit.hmm.durations import DurationStats
 from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard
 from asrkit.transforms.stats import ClassStats
@@ -15,6 +16,11 @@ def tree_stats(shard: Shard, alignment: Alignment, pipeline: FeaturePipeline) ->
     """Moments of each state in each context."""
     left, right = neighbours(alignment.labels, shard.bounds)
     return TreeStats.of(shard.frames(pipeline), left, alignment.labels, right)
+
+
+def duration_stats(shard: Shard, alignment: Alignment, tree: Tree) -> DurationStats:
+    """Moments of each phone's log duration."""
+    return DurationStats.of(alignment.labels, alignment.pdfs(shard, tree), shard.bounds, tree)
 
 
 def class_stats(

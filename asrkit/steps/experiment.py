@@ -1,6 +1,6 @@
 """One split's systems: choosing each on development speakers, building it, saving it and testing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,7 @@ class System:
         return digest([self.model.key, self.speakers and self.speakers.key])
 
 
-def format_transcripts(transcripts: Transcripts) -> str:
+def format_transcripts(transcripts: Mapping[str, Sequence[str]]) -> str:
     """Kaldi's `text` format."""
     return "".join(" ".join([key, *transcripts[key]]) + "\n" for key in sorted(transcripts))
 
