@@ -7,7 +7,7 @@ import sys
 import click
 
 from asrkit import __version__
-from asrkit.cli import data, lde, models, recipe, score, transforms
+from asrkit.cli import data, export, lde, models, recipe, score, transforms
 from asrkit.errors import AsrkitError
 
 
@@ -17,7 +17,7 @@ def asrkit() -> None:
     """GMM-HMM speech recognition with discriminant feature transforms."""
 
 
-for module in (data, lde, models, recipe, score, transforms):
+for module in (data, export, lde, models, recipe, score, transforms):
     for command in module.COMMANDS:
         asrkit.add_command(command)
 
