@@ -43,12 +43,12 @@ def _scan_folder(path: Path, need_text: bool) -> Scan:
     for folder, recordings, transcripts in _walk(root, faults):
         # Kaldi needs ids to sort as their speakers do, so the dash after a speaker must sort before all within one.
         speaker_name = "_".join(folder.relative_to(root).parts).replace("-", "_")
-        speaker = _unique_id(speaker_name, speakers) if speaker_name else None
+        speaker = unique_id(speaker_name, speakers) if speaker_name else None
         for audio in recordings:
             if re.search("[\n\r\ud800-\udfff]", str(audio)):
                 faults.append(Fault(f"{str(audio)!r}: the name holds a line break or is not UTF-8. Rename the file."))
                 continue
-            key = _unique_id(audio.stem, ids, f"{speaker}-" if speaker else "")
+            key = unique_id(audio.stem, ids, f"{speaker}-" if speaker else "")
             candidates = transcripts.get(audio.stem, [])
             texts = {tuple(w for _, line in checked_lines(c, faults) for w in line.split()) for c in candidates}
             if len(texts) > 1:
@@ -92,7 +92,7 @@ def _walk(root: Path, faults: list[Fault]) -> Iterator[tuple[Path, list[Path], d
             yield folder, recordings, transcripts
 
 
-def _unique_id(name: str, taken: set[str], prefix: str = "") -> str:
+def unique_id(name: str, taken: set[str], prefix: str = "") -> str:
     """Turn a name into an id that is not in `taken`, and add it there."""
     plain = prefix + "".join(c if c.isprintable() and c > "," else "_" for c in name)
     key, copies = plain, 1

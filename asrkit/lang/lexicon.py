@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -57,14 +57,21 @@ class UnknownWord(NamedTuple):
     hint: str
 
 
-def read_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> Lexicon:
-    """Read lines of a word and its phones. Words and pronunciations come sorted. One error lists every fault."""
-    lexicon, faults = scan_lexicon(Path(path), config)
+def read_lexicon(
+    path: Path, config: LexiconConfig = DEFAULT_LEXICON, wanted: Callable[[str], bool] | None = None
+) -> Lexicon:
+    """Read lines of a word and its phones. Words and pronunciations come sorted. One error lists every fault.
+
+    Taking only the `wanted` words of a large dictionary is several times quicker.
+    """
+    lexicon, faults = scan_lexicon(Path(path), config, wanted)
     raise_fatal(faults)
     return lexicon
 
 
-def scan_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> tuple[Lexicon, list[Fault]]:
+def scan_lexicon(
+    path: Path, config: LexiconConfig = DEFAULT_LEXICON, wanted: Callable[[str], bool] | None = None
+) -> tuple[Lexicon, list[Fault]]:
     """Return the entries that can be read, and the faults of the others."""
     has_probabilities = config.probabilities or path.name.lower().removesuffix(".gz") == "lexiconp.txt"
     read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
@@ -80,6 +87,8 @@ def scan_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> tuple[L
             word = _VARIANT.sub("", word)
         if word in RESERVED_WORDS:  # Sphinx and HTK list sentence marks. Here the grammar supplies them.
             continue
+        if wanted and not wanted(word):
+            continue
         try:
             if config.letters:
                 fields, probability = list(_spell(word)), 1.0
@@ -92,7 +101,7 @@ def scan_lexicon(path: Path, config: LexiconConfig = DEFAULT_LEXICON) -> tuple[L
             faults.append(Fault(f"{path}:{number}: {error}"))
         else:
             lexicon.setdefault(word, []).append(pronunciation)
-    if not lexicon and not faults:
+    if not lexicon and not faults and not wanted:
         faults.append(Fault(f"{path}: holds no words. Write one word and its phones on each line."))
     return {word: _merge(lexicon[word]) for word in sorted(lexicon)}, faults
 
@@ -173,25 +182,28 @@ def unknown_words(transcripts: Mapping[str, Sequence[str]], lexicon: Lexicon) ->
                 seen = examples.setdefault(word, [])
                 if len(seen) < MAX_EXAMPLES and key not in seen:
                     seen.append(key)
-    folded = {_fold(word): word for word in lexicon} if counts else {}
+    folded = {fold(word): word for word in lexicon} if counts else {}
     return [
         UnknownWord(word, counts[word], tuple(examples[word]), _hint(word, folded))
         for word in sorted(counts, key=lambda word: (-counts[word], word))
     ]
 
 
-def _fold(word: str) -> str:
+def fold(word: str) -> str:
+    """The word without differences of case, apostrophe or Unicode form."""
+    if word.isascii():
+        return word.lower().replace("`", "'")
     return unicodedata.normalize("NFKC", word.translate(_APOSTROPHES)).casefold()
 
 
 def _hint(word: str, folded: Mapping[str, str]) -> str:
-    if known := folded.get(_fold(word)):
+    if known := folded.get(fold(word)):
         if known.casefold() == word.casefold():
             return f"the lexicon has {known}: the case differs"
         if known.translate(_APOSTROPHES).casefold() == word.translate(_APOSTROPHES).casefold():
             return f"the lexicon has {known}: the apostrophe differs"
         return f"the lexicon has {known}: the Unicode form differs"
-    parts = "".join(" " if unicodedata.category(c)[0] == "P" and c != "'" else c for c in _fold(word)).split()
+    parts = "".join(" " if unicodedata.category(c)[0] == "P" and c != "'" else c for c in fold(word)).split()
     if parts and all(part in folded for part in parts):
         return f"the lexicon has {' and '.join(folded[part] for part in parts)}: remove the punctuation"
     return "write numbers as words" if any(map(str.isdigit, word)) else ""
