@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -54,6 +54,17 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as stream:
         stream.write(text.encode())
+
+
+def format_tsv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Tab-separated text with a header."""
+
+    def cell(value: object) -> str:
+        text = re.sub(r"[\t\r\n\udc80-\udcff]", " ", str(value))
+        # An apostrophe in front stops a spreadsheet from taking a user's text for a formula or a quoted cell.
+        return f"'{text}" if isinstance(value, str) and text.startswith(tuple('=+-@"')) else text
+
+    return "".join("\t".join(map(cell, row)) + "\n" for row in (header, *rows))
 
 
 def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from asrkit.config import Config
 from asrkit.data.faults import RESERVED_WORDS, Fault, checked_lines, raise_fatal
-from asrkit.io.files import write_text
+from asrkit.io.files import format_tsv, write_text
 
 SILENCE = "SIL"
 SPOKEN_NOISE = "SPN"
@@ -211,9 +211,5 @@ def _hint(word: str, folded: Mapping[str, str]) -> str:
 
 def format_unknown_words(rows: Iterable[UnknownWord]) -> str:
     """Render the rows as tab-separated text with a header."""
-    lines = ["word\tcount\tutterances\thint"]
-    for word, occurrences, examples, hint in rows:
-        # An apostrophe in front stops a spreadsheet from taking a user's text for a formula or a quoted cell.
-        cells = (word, str(occurrences), " ".join(examples), hint)
-        lines.append("\t".join(f"'{cell}" if cell.startswith(tuple('=+-@"')) else cell for cell in cells))
-    return "\n".join(lines) + "\n"
+    cells = ((word, occurrences, " ".join(examples), hint) for word, occurrences, examples, hint in rows)
+    return format_tsv(("word", "count", "utterances", "hint"), cells)

@@ -31,10 +31,14 @@ class Alignment(NamedTuple):
         return Assignment.of(self.pdfs(shard, tree, silence=silence), tree.n_pdfs)
 
 
+def align_options(model: AcousticModel, beam: float) -> SearchOptions:
+    scale = model.scored_dim / REFERENCE_DIM
+    return SearchOptions(beam * scale, _MAX_ACTIVE, _GRAPH_WEIGHT * scale, 0.0, retries=3)
+
+
 def align_shard(shard: Shard, model: AcousticModel, beam: float = 150.0) -> Alignment:
     """A clip that does not reach its transcript's end is tried again with wider beams."""
-    graph, scale = shard.graph(model), model.scored_dim / REFERENCE_DIM
-    options = SearchOptions(beam * scale, _MAX_ACTIVE, _GRAPH_WEIGHT * scale, 0.0, retries=3)
+    graph, options = shard.graph(model), align_options(model, beam)
     paths = search(graph, model.acoustics, shard.frames(model.pipeline), shard.bounds, options)
     labels = graph.label[paths.nodes]
     labels[np.repeat(~paths.complete, np.diff(shard.bounds))] = -1
