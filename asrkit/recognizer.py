@@ -1,8 +1,10 @@
 """A model folder: everything that recognition needs, wherever the folder is moved."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +26,7 @@ from asrkit.model.shards import Shard
 
 FORMAT_VERSION = 1
 TUNED = "tuned.json"
+_FILES = ("acoustic.npz", "lexiconp.txt", "grammar.npz", "graph.npz", "adaptation.npz", "speakers.npz", TUNED)
 T = TypeVar("T")
 
 
@@ -88,9 +91,13 @@ class Recognizer:
 
     @cached_property
     def lexicon(self) -> Lexicon:
+        return self.entries(None)
+
+    def entries(self, wanted: Callable[[str], bool] | None) -> Lexicon:
+        """The lexicon's entries for some words, which are quicker to read than all."""
         if not isinstance(self.vocabulary, Path):
-            return self.vocabulary
-        lexicon = read_lexicon(self.vocabulary)
+            return {word: found for word, found in self.vocabulary.items() if not wanted or wanted(word)}
+        lexicon = read_lexicon(self.vocabulary, wanted=wanted)
         self.check_phones(lexicon, self.vocabulary)
         return lexicon
 
@@ -132,11 +139,10 @@ class Recognizer:
     def recognise(self, shard: Shard) -> Recognition:
         return recognise_shard(shard, self.model, self.decoder, self.decode, self.adaptation)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | PathLike[str]) -> None:
         """Write the model's files into a folder that holds no other model."""
         folder = Path(folder)
-        if (folder / "model.json").exists():
-            raise AsrkitError(f"{folder}: already holds a model. Name a new folder, or remove that one.")
+        check_free(folder)
         self.model.save(folder / "acoustic.npz")
         write_text(folder / "lexiconp.txt", format_lexicon(self.lexicon))
         save_arrays(folder / "grammar.npz", FORMAT_VERSION, self.grammar.ngram.to_arrays())
@@ -157,7 +163,7 @@ class Recognizer:
         write_json(folder / "model.json", manifest)
 
     @classmethod
-    def load(cls, folder: Path) -> "Recognizer":
+    def load(cls, folder: str | PathLike[str]) -> "Recognizer":
         folder = Path(folder)
         if not (folder / "model.json").exists():
             raise AsrkitError(f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base.")
@@ -175,6 +181,14 @@ class Recognizer:
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
             load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
         )
+
+
+def check_free(folder: Path) -> None:
+    """Refuse a folder in which a model would replace a file."""
+    if (folder / "model.json").exists():
+        raise AsrkitError(f"{folder}: already holds a model. Name a new folder, or remove that one.")
+    if taken := [name for name in _FILES if (folder / name).exists()]:
+        raise AsrkitError(f"{folder}: already holds {taken[0]}. Name a new folder, or move that file.")
 
 
 def write_json(path: Path, value: object) -> None:

@@ -1,0 +1,88 @@
+"""Aligning a user's recordings to their transcripts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from asrkit.decode.forced import fit_scores, force, phone_loop, phone_tokens, word_tokens
+from asrkit.decode.spelling import is_punctuation
+from asrkit.errors import AsrkitError
+from asrkit.hmm.graph import Graph
+from asrkit.io.audio import AudioConfig
+from asrkit.jobs import Jobs
+from asrkit.lang.lexicon import Lexicon
+from asrkit.model.shards import Shard, make_shards
+from asrkit.progress import progress
+from asrkit.recognizer import Recognizer
+from asrkit.steps.recordings import Item, Transcript, batches, by_recognizer, load_items
+from asrkit.steps.vocabulary import pronounce, read_extra_lexicon
+from asrkit.tree.tree import STATES
+
+MAX_UNKNOWN_WORDS = 3000  # In one utterance. Each is a phone loop in its graph.
+NO_PATH = "the transcript does not fit the audio. Check that they belong together, and that the audio is whole."
+
+
+def align_items(
+    recognizer: Recognizer, items: Sequence[Item], lexicon_file: Path | None, audio: AudioConfig, jobs: Jobs
+) -> Iterator[Transcript]:
+    """One result for each item, in order. `lexicon_file` adds to the model's pronunciations, and overrides them."""
+    if all(item.utterance.words is None for item in items):
+        raise AsrkitError(
+            "There are no transcripts to align. Give a data directory with a `text` file, or a folder with a .txt or "
+            ".lab file beside each audio file."
+        )
+    lexicon, loop = lexicon_of(items, recognizer, lexicon_file), phone_loop(recognizer.model)
+    for batch in batches(items):
+        loaded = [alignable(item, lexicon) for item in load_items(batch, recognizer, audio, jobs)]
+        for own, run in by_recognizer(loaded, recognizer):
+            usable = {item.utterance.id: item for item in run if not item.error}
+            shards = make_shards([item.clip for item in usable.values()], lexicon, 0)
+            aligned = progress(jobs.map(_align, shards, items=usable, system=own, loop=loop), "aligning", len(shards))
+            results = {result.id: result for found in aligned for result in found}
+            for item in run:
+                unknown = tuple(word for word in item.utterance.words or () if word not in lexicon)
+                yield replace(results.get(item.utterance.id) or item.result(), unknown=unknown)
+
+
+def lexicon_of(items: Sequence[Item], recognizer: Recognizer, lexicon_file: Path | None) -> Lexicon:
+    """The pronunciations of the transcripts' words, under their own spellings."""
+    words = (word for item in items for word in item.utterance.words or ())
+    return pronounce(recognizer, words, read_extra_lexicon(recognizer, lexicon_file))
+
+
+def alignable(item: Item, lexicon: Lexicon) -> Item:
+    """A loaded item without the dashes and other marks that stand alone, and with an error if it cannot be aligned."""
+    if item.utterance.words is None:
+        return item._replace(error=item.error or "has no transcript. Write one, or leave the recording out.")
+    words = tuple(word for word in item.utterance.words if word in lexicon or not is_punctuation(word))
+    item, frames = item.changed(words=words), item.clip.n_frames
+    if item.error:
+        return item
+    phones = sum(min(len(entry.phones) for entry in lexicon[word]) if word in lexicon else 1 for word in words)
+    if frames < (needed := STATES * max(phones, 1)):
+        return item._replace(
+            error=f"too short: {frames} frames, and its {len(words)} word(s) need {needed}. Check the audio."
+        )
+    if (unknown := sum(word not in lexicon for word in words)) > MAX_UNKNOWN_WORDS:
+        return item._replace(
+            error=f"has {unknown} unknown words, and the limit is {MAX_UNKNOWN_WORDS}. Add them with --lexicon."
+        )
+    return item
+
+
+def _align(shard: Shard, items: dict[str, Item], system: Recognizer, loop: Graph) -> list[Transcript]:
+    mfcc = system.front_end
+    forced = force(shard, system.model, system.adaptation, mfcc is not None)
+    all_labels, scores = np.split(forced.alignment.labels, forced.bounds[1:-1]), fit_scores(forced, loop).tolist()
+    results = []
+    for clip, labels, rows, score in zip(shard.clips, all_labels, forced.rows, scores, strict=True):
+        item = items[clip.id]
+        if labels[0] < 0:
+            results.append(replace(item.result(), error=NO_PATH))
+            continue
+        words = item.timed(word_tokens(labels, clip.words), rows, mfcc)
+        phones = item.timed(phone_tokens(labels, system.model.phones), rows, mfcc)
+        results.append(replace(item.result(), words=words, phones=phones, score=round(score, 3)))
+    return results

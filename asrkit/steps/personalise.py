@@ -1,0 +1,108 @@
+"""A speaker's own model, from a few of their recordings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from asrkit.adapt.frames import FrameAdaptation, adapt_shard
+from asrkit.adapt.mllr import MllrConfig, RegressionTree, adapt_speaker
+from asrkit.decode.forced import Forced, force
+from asrkit.errors import AsrkitError
+from asrkit.gmm.mixtures import Gmm
+from asrkit.io.audio import AudioConfig
+from asrkit.jobs import Jobs
+from asrkit.model.acoustic import AcousticModel, combine
+from asrkit.model.shards import Shard
+from asrkit.progress import log
+from asrkit.recognizer import Recognizer
+from asrkit.steps.align import NO_PATH, alignable, lexicon_of
+from asrkit.steps.recordings import Item, load_items
+from asrkit.steps.transcribe import transcribe_loaded
+
+MAX_FRAMES = 720_000  # Two hours. MLLR stops gaining after minutes.
+
+
+def speakers_of(items: Sequence[Item], speaker: str | None) -> dict[str, list[Item]]:
+    """The items of each speaker, or of the one named. Recordings with no speaker labels are all one person's."""
+    if all(item.utterance.speaker == item.utterance.id for item in items):
+        name = speaker or "the speaker"
+        return {name: [item.changed(speaker=name) for item in items]}
+    speakers = defaultdict(list)
+    for item in items:
+        speakers[item.utterance.speaker].append(item)
+    if speaker is None:
+        return dict(speakers)
+    if speaker not in speakers:
+        raise AsrkitError(f"The data has no speaker {speaker}. Its speakers: {', '.join(list(speakers)[:20])}.")
+    return {speaker: speakers[speaker]}
+
+
+def personalise(
+    recognizer: Recognizer,
+    items: Sequence[Item],
+    lexicon_file: Path | None,
+    audio: AudioConfig,
+    jobs: Jobs,
+    config: MllrConfig = MllrConfig(),
+) -> Recognizer:
+    """Adapt to one speaker's items. The result recognises in one pass, whatever `recognizer` does."""
+    speaker = items[0].utterance.speaker
+    loaded = _with_transcripts(load_items(items, recognizer, audio, jobs), recognizer, jobs)
+    lexicon = lexicon_of(loaded, recognizer, lexicon_file)
+    loaded = [alignable(item, lexicon) for item in loaded]
+    for item in loaded:
+        if item.error:
+            log.warning(f"Left out {item.utterance.id}: {item.error}")
+    clips = [item.clip for item in loaded if not item.error]
+    if unknown := sorted({word for clip in clips for word in clip.words} - lexicon.keys()):
+        log.warning(f"Guessing the phones of {len(unknown)} unknown word(s), such as {unknown[0]}. See --lexicon.")
+    if sum(clip.n_frames for clip in clips) > MAX_FRAMES:
+        raise AsrkitError(f"{speaker} has over two hours of audio. Give less: a few minutes are enough.")
+    if clips:
+        adaptation = recognizer.adaptation and replace(recognizer.adaptation, per_speaker=True)
+        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, recognizer.front_end is not None)
+        for index in np.flatnonzero(forced.alignment.scores == -np.inf):
+            log.warning(f"Left out {clips[index].id}: {NO_PATH}")
+        clips = [clip for clip, score in zip(clips, forced.alignment.scores, strict=True) if score > -np.inf]
+    if not (words := sum(len(clip.words) for clip in clips)):
+        raise AsrkitError(f"No word of {speaker} could be aligned. Check the recordings and their transcripts.")
+    log.info(f"Adapting to {words} word(s) of {speaker} in {len(clips)} utterance(s).")
+    model = _with_transform(forced, adaptation) if adaptation else forced.model
+    shards, parts = [Shard(forced.pieces.clips, {}, resident=True)], []
+    for part in _streams(model):
+        tree = RegressionTree.build(part.gmm, config.depth)
+        parts.append(adapt_speaker(shards, part, tree, config, [forced.alignment])[0].apply(part))
+    return replace(recognizer, model=combine(parts) if model.streams else parts[0], adaptation=None, speakers=None)
+
+
+def _with_transcripts(items: list[Item], recognizer: Recognizer, jobs: Jobs) -> list[Item]:
+    bare = [item for item in items if item.utterance.words is None and not item.error]
+    if not bare:
+        return items
+    log.info(f"{len(bare)} utterance(s) have no transcript, so the model adapts to what it hears, which gains less.")
+    results = transcribe_loaded(bare, recognizer, recognizer.decoder, jobs, confidences=False)
+    heard = {result.id: tuple(word.text for word in result.words) for result in results}
+    return [item.changed(words=heard.get(item.utterance.id, item.utterance.words)) for item in items]
+
+
+def _with_transform(forced: Forced, adaptation: FrameAdaptation) -> AcousticModel:
+    """The speaker-adaptive model with this speaker's y = Ax + b built in: A joins the pipeline, and b the means."""
+    (matrix,) = adapt_shard(forced.pieces, forced.alignment, adaptation).transforms.matrices  # type: ignore[union-attr]
+    model, gmm = adaptation.model, adaptation.model.gmm
+    moved = Gmm(gmm.starts, gmm.weights, gmm.means - matrix[:, -1], gmm.variances)
+    return replace(model, pipeline=model.pipeline.then(matrix[:, :-1]), gmm=moved)
+
+
+def _streams(model: AcousticModel) -> Iterator[AcousticModel]:
+    """The models that `combine` joined, or else the model itself."""
+    gmm, n_pdfs, row = model.gmm, model.tree.n_pdfs, 0
+    for index, width in enumerate(model.streams or [model.pipeline.dim]):
+        starts = gmm.starts[index * n_pdfs : (index + 1) * n_pdfs + 1]
+        own = slice(starts[0], starts[-1])
+        part = Gmm(starts - starts[0], gmm.weights[own], gmm.means[own, :width], gmm.variances[own, :width])
+        pipeline = replace(model.pipeline, matrix=model.pipeline.matrix[row : row + width])
+        yield replace(model, pipeline=pipeline, gmm=part, streams=())
+        row += width

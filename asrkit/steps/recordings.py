@@ -1,0 +1,199 @@
+"""What a trained model is given to hear, and the timed words that come back."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from asrkit.data.datadir import Utterance
+from asrkit.data.faults import MAX_LISTED, raise_fatal
+from asrkit.data.folder import scan_corpus, unique_id
+from asrkit.decode.confidence import Token
+from asrkit.errors import AsrkitError
+from asrkit.features.mfcc import MfccConfig, fill_digital_silence
+from asrkit.io.audio import AudioConfig, AudioSource, audio_info, select_samples
+from asrkit.jobs import Jobs
+from asrkit.model.shards import Clip
+from asrkit.progress import log
+from asrkit.recognizer import Recognizer
+from asrkit.steps.features import coefficients_of
+
+_BLOCK_FRAMES, _OVERLAP_FRAMES = 12_000, 10  # The overlap hides the resampler's edges.
+_BATCH_UTTERANCES = 500
+
+
+class Span(NamedTuple):
+    """A word or a phone. Times are seconds from the start of the recording."""
+
+    text: str
+    start: float
+    end: float
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """The result for one utterance. If it failed, `error` says why and there are no words."""
+
+    id: str
+    speaker: str
+    recording: str
+    channel: int  # counted from 0
+    seconds: float  # of the whole recording
+    words: tuple[Span, ...] = ()
+    phones: tuple[Span, ...] = ()  # from alignment only, as are the next two
+    score: float | None = None
+    unknown: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        return " ".join(word.text for word in self.words)
+
+
+class Item(NamedTuple):
+    """An utterance with, once it is loaded, its coefficients or the reason that it has none."""
+
+    utterance: Utterance
+    coefficients: np.ndarray | None = None
+    seconds: float = 0.0  # of the whole recording
+    channel: int = 0
+    error: str | None = None
+
+    @property
+    def clip(self) -> Clip:
+        key, speaker, words, *_ = self.utterance
+        return Clip.of(key, np.zeros((0, 0)) if self.coefficients is None else self.coefficients, words or (), speaker)
+
+    def changed(self, **fields: object) -> "Item":
+        """With other values for fields of its utterance."""
+        return self._replace(utterance=self.utterance._replace(**fields))  # type: ignore[arg-type]
+
+    def result(self) -> Transcript:
+        """A transcript with no words yet."""
+        own = self.utterance
+        return Transcript(own.id, own.speaker, own.recording, self.channel, self.seconds, error=self.error)
+
+    def timed(self, tokens: Iterable[Token], rows: np.ndarray, mfcc: MfccConfig | None) -> tuple[Span, ...]:
+        """Tokens over the frames `rows`, in seconds. A boundary lies midway between the centres of two frames."""
+        mfcc, source = mfcc or MfccConfig(), self.utterance.audio
+        start, delay = source.start if source else 0.0, (mfcc.frame_length - mfcc.frame_shift) / 2
+
+        def time(frame: int) -> float:
+            samples = int(frame) * mfcc.frame_shift + delay if frame else 0
+            return min(round(start + samples / mfcc.sample_rate, 4), self.seconds)
+
+        return tuple(Span(text, time(rows[a]), time(rows[b - 1] + 1), sure) for text, a, b, sure in tokens)
+
+
+def read_items(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> list[Item]:
+    """The utterances of audio files, folders and data directories. One without audio fails alone."""
+    items: list[Item] = []
+    ids: set[str] = set()
+    for path in paths:
+        if path.is_dir():
+            utterances = _scan(path, audio, uses_text)
+        else:
+            key = unique_id(path.stem, set())
+            utterances = [Utterance(key, key, None, AudioSource(str(path)), None, key)]
+        for own in utterances:
+            if own.id in ids:
+                key = unique_id(own.id, ids)
+                log.info(f"{path}: the id {own.id} is taken, so this one is {key}.")
+                own = own._replace(id=key, **{n: key for n in ("speaker", "recording") if getattr(own, n) == own.id})
+            ids.add(own.id)
+            missing = f"its entry in {path} names nothing that can be read. `asrkit validate` says why."
+            items.append(Item(own, error=None if own.audio or own.features else missing))
+    return items
+
+
+def _scan(path: Path, audio: AudioConfig, uses_text: bool) -> list[Utterance]:
+    utterances, faults, _ = scan_corpus(path, need_text=False, allow_pipes=audio.allow_pipes)
+    fatal, lost = [fault for fault in faults if fault.fatal], sum(not (u.audio or u.features) for u in utterances)
+    # Faults beyond those of lost audio may have damaged a transcript.
+    if lost == len(utterances) or (uses_text and len(fatal) > lost):
+        raise_fatal(fatal)
+    for fault in fatal[:MAX_LISTED]:
+        log.warning(fault.message)
+    return sorted(utterances, key=lambda own: (own.speaker, own.id))
+
+
+def read_coefficients_of(item: Item, mfcc: MfccConfig | None, audio: AudioConfig) -> Item:
+    """Audio is read in blocks, so that an hour of it takes little more memory than its coefficients."""
+    utterance, source = item.utterance, item.utterance.audio
+    if source is None or mfcc is None:
+        found = coefficients_of(utterance, mfcc, audio) if item.coefficients is None else item.coefficients
+        usual = mfcc or MfccConfig()
+        samples = len(found) * usual.frame_shift + usual.frame_length - usual.frame_shift
+        return item._replace(coefficients=found, seconds=samples / usual.sample_rate)
+    info = audio_info(source, audio)
+    if info.truncated:
+        log.warning(f"{source.path}: shorter than its header says. Using the {info.seconds:.2f} s that are there.")
+    _, last, channel = select_samples(source, info, audio)
+    shift, end = mfcc.frame_shift / mfcc.sample_rate, last / info.rate
+    blocks: list[np.ndarray] = []
+    stop = -1.0
+    while stop < end:
+        first = len(blocks) * _BLOCK_FRAMES
+        lead = min(first, _OVERLAP_FRAMES)
+        stop = min(source.start + (first + _BLOCK_FRAMES + _OVERLAP_FRAMES) * shift, end)
+        part = source._replace(start=min(source.start + (first - lead) * shift, stop), end=stop)
+        block = coefficients_of(utterance._replace(audio=part), mfcc, audio)[lead:]
+        blocks.append(block[:_BLOCK_FRAMES] if stop < end else block)
+    found = fill_digital_silence(np.concatenate(blocks), mfcc)
+    return item._replace(coefficients=found, seconds=info.seconds, channel=channel)
+
+
+def _load(item: Item, recognizer: Recognizer, audio: AudioConfig) -> Item:
+    if item.error:
+        return item
+    try:
+        loaded = read_coefficients_of(item, recognizer.front_end, audio)
+    except AsrkitError as error:
+        return item._replace(error=str(error))
+    clip, dim = loaded.clip, recognizer.model.pipeline.input_dim
+    if clip.n_frames and (clip.dim != dim or not np.isfinite(np.asarray(clip.source)).all()):
+        return item._replace(
+            error=f"has {clip.dim} coefficients a frame, and the model takes {dim} finite ones. Use the front end "
+            "that it was trained with."
+        )
+    return loaded
+
+
+def load_items(items: Sequence[Item], recognizer: Recognizer, audio: AudioConfig, jobs: Jobs) -> list[Item]:
+    """The items with their coefficients, or with the error that reading them gave."""
+    return list(jobs.map(_load, items, recognizer=recognizer, audio=audio))
+
+
+def batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    """A few hundred items at a time, in order. Neighbours of one speaker stay together, for its mean and transform."""
+    batch: list[Item] = []
+    for _, own in groupby(items, key=lambda item: item.utterance.speaker):
+        batch += own
+        if len(batch) >= _BATCH_UTTERANCES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def by_recognizer(items: Sequence[Item], recognizer: Recognizer) -> Iterator[tuple[Recognizer, list[Item]]]:
+    """Runs of items, each with the recognizer that suits it: a speaker with an MLLR transform gets that."""
+    known = recognizer.speakers or {}
+    for speaker, own in groupby(items, key=lambda item: item.utterance.speaker * (item.utterance.speaker in known)):
+        yield recognizer.for_speaker(speaker) if speaker else recognizer, list(own)
+
+
+def choose_speaker(recognizer: Recognizer, speaker: str | None, items: Sequence[Item]) -> Recognizer:
+    """The recognizer for a speaker, if one is named. Otherwise warn of speakers that an MLLR model does not know."""
+    if speaker is not None:
+        return recognizer.for_speaker(speaker)
+    if recognizer.speakers and (new := {item.utterance.speaker for item in items} - recognizer.speakers.keys()):
+        log.warning(
+            f"The model has no transform for {len(new)} speaker(s), such as {min(new)}, and hears them unadapted. "
+            f"Name one with --speaker, such as {min(recognizer.speakers)}."
+        )
+    return recognizer

@@ -1,0 +1,68 @@
+"""Recognising a user's recordings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from asrkit.adapt.frames import adapt_shard
+from asrkit.decode.confidence import Token, decode_words
+from asrkit.decode.decoder import Decoder, decode_shard
+from asrkit.decode.pieces import cut_at_pauses
+from asrkit.io.audio import AudioConfig
+from asrkit.jobs import Jobs
+from asrkit.model.shards import Shard, make_shards
+from asrkit.progress import log, progress
+from asrkit.recognizer import Recognizer
+from asrkit.steps.recordings import Item, Transcript, batches, by_recognizer, load_items
+
+_MIN_FRAMES = 10
+
+
+def transcribe_items(
+    recognizer: Recognizer, items: Sequence[Item], audio: AudioConfig, jobs: Jobs, confidences: bool = True
+) -> Iterator[Transcript]:
+    """One result for each item, in order. Without confidences no lattice is kept, which is quicker."""
+    decoder = recognizer.decoder
+    for batch in batches(items):
+        for own, run in by_recognizer(load_items(batch, recognizer, audio, jobs), recognizer):
+            yield from transcribe_loaded(run, own, decoder, jobs, confidences)
+
+
+def transcribe_loaded(
+    items: Sequence[Item], recognizer: Recognizer, decoder: Decoder, jobs: Jobs, confidences: bool
+) -> Iterator[Transcript]:
+    """The same for items that have their coefficients."""
+    mfcc = recognizer.front_end
+    cut = {item.utterance.id: cut_at_pauses(item.clip, mfcc is not None) for item in items if _has_sound(item)}
+    if recognizer.grammar.isolated and (long := [key for key, pieces in cut.items() if len(pieces.clips) > 1]):
+        log.warning(f"{long[0]} is long, but the grammar is one word an utterance. To hear more words, add --loop.")
+    shards = make_shards([clip for pieces in cut.values() for clip in pieces.clips], {}, 0)
+    decoded = jobs.map(_decode, shards, recognizer=recognizer, decoder=decoder, confidences=confidences)
+    heard: dict[str, list[Token]] = {key: [] for key in cut}
+    done = dict.fromkeys(cut, 0)
+    for found, shard in zip(progress(decoded, "decoding", len(shards)), shards, strict=True):
+        for clip, tokens in zip(shard.clips, found, strict=True):
+            heard[clip.id] += [t._replace(begin=t.begin + done[clip.id], end=t.end + done[clip.id]) for t in tokens]
+            done[clip.id] += clip.n_frames
+    for item in items:
+        key = item.utterance.id
+        yield replace(item.result(), words=item.timed(heard[key], cut[key].rows, mfcc) if key in cut else ())
+
+
+def _has_sound(item: Item) -> bool:
+    """Frames that are all alike, as of digital silence, would be the average of speech once their mean is removed."""
+    values = item.coefficients
+    return values is not None and len(values) >= _MIN_FRAMES and bool(np.ptp(values, axis=0).max() > 1e-3)
+
+
+def _decode(shard: Shard, recognizer: Recognizer, decoder: Decoder, confidences: bool) -> list[list[Token]]:
+    model, config, adaptation = recognizer.model, recognizer.decode, recognizer.adaptation
+    shard = replace(shard, resident=True)
+    if adaptation:
+        for _ in range(adaptation.config.passes):
+            alignment = decode_shard(shard, model, decoder, config).alignment
+            shard, model = adapt_shard(shard, alignment, adaptation, model), adaptation.model
+    frames = shard.frames(model.pipeline)
+    return [list(decode_words(frames[a:b], model, decoder, config, confidences)) for a, b in pairwise(shard.bounds)]
