@@ -55,8 +55,8 @@ class AcousticModel:
 
     def to_arrays(self) -> dict[str, Any]:
         return {
-            "phones": self.phones,
-            "cmn": self.pipeline.cmn,
+            "phones": np.array(self.phones),
+            "cmn": np.array(self.pipeline.cmn),
             "context": self.pipeline.context,
             "matrix": self.pipeline.matrix,
             **self.tree._asdict(),

@@ -1,0 +1,167 @@
+"""The search against enumeration of every phone sequence, with no graph."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from planted import LEXICON, PHONES, pdf_scores, random_model, speak
+
+from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
+from asrkit.hmm.alignment import aligned_pdfs, word_spans
+from asrkit.hmm.durations import Durations
+from asrkit.hmm.lattice import posteriors
+from asrkit.hmm.networks import SILENCE_COST, word_units
+from asrkit.lang.ngram import estimate_ngram, uniform_ngram
+from asrkit.model.acoustic import combine
+from asrkit.model.align import REFERENCE_DIM, align_shard
+from asrkit.model.shards import Clip, Shard
+from asrkit.tree.build import TreeStats, build_tree
+from asrkit.tree.tree import INSIDE
+
+DIM = 5
+SCALE = DIM / REFERENCE_DIM
+WIDE = DecodeConfig(beam=1e6, max_active=10**6, lm_weight=2 / SCALE, word_penalty=0.5 / SCALE)
+PHONE_IDS = {phone: index for index, phone in enumerate(PHONES)}
+
+
+def random_tree(rng):
+    left, right, labels = rng.integers(4, size=3000), rng.integers(4, size=3000), rng.integers(48, size=3000)
+    return build_tree(TreeStats.of(rng.normal(size=(3000, 2)), left, labels, right), 4, 50, 1)
+
+
+def chains(n_phones):
+    """Every (words, units, silences) of at most that many phones."""
+    pieces = [((), [INSIDE])] + [((w,), word_units(p.phones, PHONE_IDS)) for w in LEXICON for p in LEXICON[w]]
+    for length in range(1, n_phones + 1):
+        for chosen in itertools.product(pieces, repeat=length):
+            if len(units := [unit for _, part in chosen for unit in part]) <= n_phones:
+                yield sum((word for word, _ in chosen), ()), np.array(units), units.count(INSIDE)
+
+
+def chain_score(model, scores, units, merge=np.maximum, scale=1.0):
+    """The best (or the sum) over all ways to spread the frames on a chain's states, and the chain's pdfs."""
+    phones = np.pad(units // 4, 1)
+    left, right = (np.repeat(side * (units != INSIDE), 3) for side in (phones[:-2], phones[2:]))
+    pdfs = model.tree.pdfs(left, (3 * units[:, None] + np.arange(3)).ravel(), right)
+    stay, leave = scale * np.log(model.self_loop[pdfs]), scale * np.log(1 - model.self_loop[pdfs])
+    reached = np.where(np.arange(len(pdfs)), -np.inf, scale * scores[0, pdfs])
+    for frame in scores[1:]:
+        reached = merge(reached + stay, np.append(-np.inf, (reached + leave)[:-1])) + scale * frame[pdfs]
+    return reached[-1] + leave[-1]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("order", [0, 1, 2, 4])
+def test_decoding_equals_brute_force(order, tied):
+    rng = np.random.default_rng([order, tied])
+    model = random_model(rng, DIM, tree=random_tree(rng) if tied else None)
+    text = [rng.choice(list(LEXICON), 3).tolist() for _ in range(8)]
+    grammar = Grammar(estimate_ngram(text, order, LEXICON)) if order else Grammar(uniform_ngram(LEXICON), True)
+    clips = [Clip.of(str(n), 2 * rng.normal(size=(n, DIM))) for n in (9, 13, 14)]
+
+    found = decode_shard(Shard(clips, {}), model, Decoder.build(grammar, LEXICON, model), WIDE)
+
+    for clip, words, score in zip(clips, found.words, found.alignment.scores, strict=True):
+        scores = pdf_scores(model.gmm, clip.source)
+        best = max(
+            (
+                chain_score(model, scores, units)
+                + 2 * ((grammar.ngram.logprob(said) if order else 0) - silences * SILENCE_COST)
+                - 0.5 * len(said),
+                said,
+            )
+            for said, units, silences in chains(4)
+            if order or len(said) == 1
+        )
+        assert score == pytest.approx(best[0], abs=2e-3)
+        assert words == best[1]
+
+
+def test_lattice_posteriors_equal_a_sum_over_all_paths():
+    rng = np.random.default_rng(0)
+    model, frames = random_model(rng, DIM, tree=random_tree(rng)), rng.normal(size=(14, DIM)).astype("f4")
+    decoder = Decoder.build(Grammar(uniform_ngram(LEXICON), True), LEXICON, model)
+    expected = dict.fromkeys(LEXICON, 0.0)
+    for said, units, silences in chains(4):
+        if len(said) == 1:
+            total = chain_score(model, pdf_scores(model.gmm, frames), units, np.logaddexp, 0.2)
+            expected[said[0]] += np.exp(total - 0.2 * 2 * silences * SILENCE_COST)
+
+    links = posteriors(decoder.search(model, frames, np.array([0, 14]), WIDE, True).lattice, decoder.graph, 0.2)
+
+    ended = decoder.graph.word[links.node]
+    for word, mass in expected.items():
+        found = links.posterior[links.leaves & (ended == decoder.grammar.ngram.words.index(word))].sum()
+        assert found == pytest.approx(mass / sum(expected.values()), abs=0.02)
+    assert np.bincount(links.frame, links.posterior) == pytest.approx(np.ones(14), abs=0.05)
+
+
+def test_alignment_agrees_with_hmmlearn():
+    from hmmlearn.hmm import GMMHMM
+
+    rng = np.random.default_rng(1)
+    model = random_model(rng, DIM, spread=3)
+    frames, truth = speak(rng, model, ["cab"])
+    chain, gmm = truth[np.diff(truth, prepend=-1) != 0], model.gmm
+    hmm = GMMHMM(len(chain), 2)
+    hmm.startprob_ = np.eye(len(chain))[0]
+    hmm.transmat_ = np.diag(model.self_loop[chain]) + np.roll(np.diag(1 - model.self_loop[chain]), 1, axis=1)
+    hmm.weights_ = gmm.weights.reshape(-1, 2)[chain]
+    hmm.means_, hmm.covars_ = gmm.means.reshape(-1, 2, DIM)[chain], gmm.variances.reshape(-1, 2, DIM)[chain]
+    score, states = hmm.decode(frames)
+    shard = Shard([Clip.of("u", frames, "cab")], LEXICON)
+
+    alignment = align_shard(shard, model, 1e4)
+
+    assert alignment.pdfs(shard, model.tree).tolist() == chain[states].tolist()
+    graph_cost = 2 * 5 * SCALE * SILENCE_COST
+    assert alignment.scores[0] == pytest.approx(score + np.log(1 - model.self_loop[2]) - graph_cost, abs=1e-2)
+
+
+def test_short_empty_and_unknown_transcripts_have_defined_alignments():
+    rng = np.random.default_rng(2)
+    model = random_model(rng, DIM, spread=4)
+    frames, truth = speak(rng, model, ["ab", "cab", "c"])
+    clips = [Clip.of("short", frames[:8], "cab"), Clip.of("none", frames[:0], "c"), Clip.of("new", frames, "ab zz c")]
+
+    alignment = align_shard(Shard(clips, LEXICON), model, 2000)
+
+    assert np.isfinite(alignment.scores).tolist() == [False, False, True]
+    assert (alignment.labels[:8] == -1).all()
+    assert len(word_spans(alignment.labels[8:])) == 3
+    assert (aligned_pdfs(alignment.labels[8:], np.array([0, len(frames)]), model.tree) == truth).mean() > 0.9
+
+
+def test_a_long_recording_survives_garbage_collection():
+    rng = np.random.default_rng(3)
+    model, words = random_model(rng, DIM, spread=4), rng.choice(["ab", "cab"], 3000).tolist()
+    decoder = Decoder.build(Grammar(estimate_ngram([words], 3, LEXICON)), LEXICON, model)
+    heard = decode_shard(Shard([Clip.of("long", speak(rng, model, words)[0])], {}), model, decoder, WIDE).words[0]
+    assert list(heard) == words
+
+
+def test_combining_averages_the_scores_of_models_of_different_widths():
+    rng = np.random.default_rng(4)
+    first, narrow = random_model(rng, DIM), random_model(rng, 3, mixtures=5)
+    second = replace(narrow, pipeline=first.pipeline.then(np.eye(DIM)[2:]))
+    both, frames = combine([second, first]), rng.normal(size=(3, DIM)).astype("f4")
+    padding = -0.5 * 2 * np.log(2 * np.pi * 1e12)
+    scores = (pdf_scores(first.gmm, frames) + pdf_scores(narrow.gmm, frames[:, 2:]) + padding) / 2
+    found = align_shard(Shard([Clip.of("u", frames, "c")], LEXICON), both).scores[0]
+    assert found == pytest.approx(chain_score(both, scores, np.array(word_units(["c"], PHONE_IDS))), abs=1e-3)
+
+
+def test_durations_decide_between_one_long_phone_and_two_short_ones():
+    rng = np.random.default_rng(5)
+    plain = random_model(rng, DIM, mixtures=1, spread=0)
+    plain.gmm.variances[:] = 1
+    plain.gmm.means[:9] = 5  # Only the phone c fits the frames.
+    decoder, shard = (
+        Decoder.build(Grammar(uniform_ngram(["c"])), LEXICON, plain),
+        Shard([Clip.of("u", np.zeros((20, DIM)))], {}),
+    )
+    for frames, words in [(20, ("c",)), (10, ("c", "c"))]:
+        model = replace(plain, durations=Durations(np.tile([np.log(frames), 50.0], (16, 1)), np.zeros(12)))
+        config = DecodeConfig(beam=1e4, lm_weight=0, duration_weight=100)
+        assert decode_shard(shard, model, decoder, config).words == [words]
