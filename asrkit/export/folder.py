@@ -4,7 +4,6 @@ import gzip
 import shutil
 import tempfile
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ from asrkit.model.shards import Shard
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
 
+SCRIPT_TEMPLATE = Path(__file__).with_name("decode.sh")
 _KALDI_MAX_ACTIVE = 7000  # The default of steps/decode.sh.
 
 
@@ -62,6 +62,9 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
         if front_end.backend != "kaldi":
             log.info(f"{name} was trained on {front_end.backend} MFCCs. Expect more errors on Kaldi's, which differ.")
 
+    if recognizer.decode.options(adaptation.model if adaptation else model).duration_weight:
+        log.info(f"{name} also scores phone durations, which Kaldi cannot. Its error rate there will differ.")
+
     models = {"final.mdl": adaptation.model, "final.alimdl": model} if adaptation else {"final.mdl": model}
     for file, each in models.items():
         with atomic_write(folder / file) as stream:
@@ -76,7 +79,7 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
 
     write_text(folder / "decode.config", _decode_config(recognizer))
     adapts = "none" if not adaptation else "spk" if adaptation.per_speaker else "utt"
-    script = files("asrkit.export").joinpath("decode.sh").read_text("utf-8")
+    script = SCRIPT_TEMPLATE.read_text("utf-8")
     write_text(folder / "decode.sh", script.replace("@CMN@", pipeline.cmn).replace("@FMLLR@", adapts))
     (folder / "decode.sh").chmod(0o755)
 
@@ -87,8 +90,8 @@ def _decode_config(recognizer: Recognizer) -> str:
         f"acwt={ACOUSTIC_SCALE}\n"
         f"beam={options.beam * ACOUSTIC_SCALE:g}\n"
         f"max_active={max(options.max_active, _KALDI_MAX_ACTIVE)}\n"
-        # The weights are tuned already, and Kaldi's scoring would choose them again on the test set.
-        f'scoring_opts="--min-lmwt {weight} --max-lmwt {weight} --word-ins-penalty 0.0"\n'
+        # The weight is tuned already, and Kaldi's scoring would choose it again on the test set.
+        f'scoring_opts="--min-lmwt {weight} --max-lmwt {weight}"\n'
     )
 
 

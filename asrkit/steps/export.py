@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from asrkit.export.folder import export_obstacle, write_alignments, write_experiment
+from asrkit.export.folder import SCRIPT_TEMPLATE, export_obstacle, write_alignments, write_experiment
 from asrkit.export.lang import GraphWeights, write_lang
 from asrkit.io.archives import write_archive
 from asrkit.model.align import align_shard
@@ -37,7 +37,8 @@ def export_system(experiment: Experiment, system: System) -> Done:
             _write_fmllr(folder / "fmllr.ark", experiment, recognizer)
         return None
 
-    done = trainer.step(_STAGE, f"export/{system.name}", [saved.key, trainer.base.key, experiment.split.test.key], make)
+    inputs = [saved.key, trainer.base.key, experiment.split.test.key, file_digest(SCRIPT_TEMPLATE)]
+    done = trainer.step(_STAGE, f"export/{system.name}", inputs, make)
     if done.value:
         log.info(f"{system.name} is not exported, as {done.value}.")
     return done
