@@ -231,7 +231,7 @@ def _item(example: Example) -> Item:
 def _items(data: Data, reading: dict[str, Any], uses_text: bool) -> tuple[list[Item], AudioConfig]:
     audio = AudioConfig(**reading).checked()
     if isinstance(data, np.ndarray):
-        data = Example("utterance", data)
+        data = [Example("utterance", data)]
     given: list[Any] = [data] if isinstance(data, str | PathLike | Example) else list(data)
     items = read_items([Path(each) for each in given if isinstance(each, str | PathLike)], audio, uses_text)
     items += [_item(Example(*each)) for each in given if not isinstance(each, str | PathLike)]

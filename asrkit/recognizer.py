@@ -61,6 +61,17 @@ class Recognition(NamedTuple):
     shard: Shard
 
 
+def adapt_to_hypotheses(
+    shard: Shard, model: AcousticModel, decoder: Decoder, config: DecodeConfig, adaptation: FrameAdaptation | None
+) -> tuple[Shard, AcousticModel]:
+    """The shard and the model for the last pass. A system that adapts its frames does so to its own hypotheses."""
+    if adaptation:
+        for _ in range(adaptation.config.passes):
+            alignment = decode_shard(shard, model, decoder, config).alignment
+            shard, model = adapt_shard(shard, alignment, adaptation, model), adaptation.model
+    return shard, model
+
+
 def recognise_shard(
     shard: Shard,
     model: AcousticModel,
@@ -68,13 +79,9 @@ def recognise_shard(
     config: DecodeConfig,
     adaptation: FrameAdaptation | None = None,
 ) -> Recognition:
-    """Decode; then, for a system that adapts its frames, adapt to the hypotheses and decode again."""
-    decoding = decode_shard(shard, model, decoder, config)
-    if adaptation:
-        for _ in range(adaptation.config.passes):
-            shard, model = adapt_shard(shard, decoding.alignment, adaptation, model), adaptation.model
-            decoding = decode_shard(shard, model, decoder, config)
-    return Recognition(decoding, model, shard)
+    """Run every pass of a system."""
+    shard, model = adapt_to_hypotheses(shard, model, decoder, config, adaptation)
+    return Recognition(decode_shard(shard, model, decoder, config), model, shard)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from asrkit.hmm.lattice import posteriors
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM
 
-_ACOUSTIC_SCALE = 0.05  # Frames are far from independent, so unscaled scores would make every word look certain.
+_ACOUSTIC_SCALE = 0.1  # Frames are far from independent, so unscaled scores would make every word look certain.
 
 
 class Token(NamedTuple):

@@ -12,7 +12,7 @@ from asrkit.decode.pieces import cut_at_pauses
 from asrkit.hmm.alignment import phone_bounds, word_spans
 from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import NO_WORD, SILENCE_COST, PhoneNetwork
-from asrkit.hmm.search import SearchOptions, search
+from asrkit.hmm.search import search
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, Alignment, align_options
 from asrkit.model.shards import Shard
@@ -20,7 +20,7 @@ from asrkit.tree.tree import INSIDE, LABELS_PER_PHONE, POSITIONS
 
 # A search that loses its place in a long transcript never finds it again. So only the number of paths is limited, and
 # the right one outlives a stretch of speech that the transcript lacks.
-_LONG_BEAM, _LONG_MAX_ACTIVE = 30_000.0, 2000
+_LONG_FRAMES, _LONG_BEAM, _LONG_MAX_ACTIVE = 4000, 30_000.0, 2000
 _SHORT_BEAM, _LOOP_BEAM = 200.0, 50.0
 
 
@@ -44,13 +44,8 @@ def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None
     rows, graph = [each.rows for each in cut], shard.graph(model)
 
     def aligned(pieces: Shard, model: AcousticModel) -> Alignment:
-        short = align_options(model, _SHORT_BEAM)
-        long = align_options(model, _LONG_BEAM)._replace(max_active=_LONG_MAX_ACTIVE, retries=0)
         parts = np.split(pieces.frames(model.pipeline), np.cumsum([len(own) for own in rows[:-1]], dtype=int))
-        found = [
-            _align_clip(graph, index, model, frames, long if len(each.clips) > 1 else short)
-            for index, (frames, each) in enumerate(zip(parts, cut, strict=True))
-        ]
+        found = [_align_clip(graph, index, model, frames) for index, frames in enumerate(parts)]
         return Alignment._make(map(np.concatenate, zip(*found, strict=True)))
 
     alignment = aligned(pieces, model)
@@ -61,9 +56,10 @@ def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None
     return Forced(pieces, model, alignment, rows)
 
 
-def _align_clip(
-    graph: Graph, index: int, model: AcousticModel, frames: np.ndarray, options: SearchOptions
-) -> Alignment:
+def _align_clip(graph: Graph, index: int, model: AcousticModel, frames: np.ndarray) -> Alignment:
+    options = align_options(model, _SHORT_BEAM)
+    if len(frames) > _LONG_FRAMES:
+        options = align_options(model, _LONG_BEAM)._replace(max_active=_LONG_MAX_ACTIVE, retries=0)
     own = graph._replace(starts=graph.starts[index : index + 1])
     paths = search(own, model.acoustics, frames, np.array([0, len(frames)]), options)
     if paths.complete[0]:

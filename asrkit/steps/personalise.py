@@ -48,7 +48,7 @@ def personalise(
     jobs: Jobs,
     config: MllrConfig = MllrConfig(),
 ) -> Recognizer:
-    """Adapt to one speaker's items. The result recognises in one pass, whatever `recognizer` does."""
+    """Adapt to one speaker's items. A system that adapts its frames goes on doing so, from this speaker's transform."""
     speaker = items[0].utterance.speaker
     loaded = _with_transcripts(load_items(items, recognizer, audio, jobs), recognizer, jobs)
     lexicon = lexicon_of(loaded, recognizer, lexicon_file)
@@ -75,7 +75,9 @@ def personalise(
     for part in _streams(model):
         tree = RegressionTree.build(part.gmm, config.depth)
         parts.append(adapt_speaker(shards, part, tree, config, [forced.alignment])[0].apply(part))
-    return replace(recognizer, model=combine(parts) if model.streams else parts[0], adaptation=None, speakers=None)
+    model = replace(model, gmm=combine(parts).gmm)
+    kept = recognizer.adaptation and replace(recognizer.adaptation, model=model)
+    return replace(recognizer, model=model, adaptation=kept, speakers=None)
 
 
 def _with_transcripts(items: list[Item], recognizer: Recognizer, jobs: Jobs) -> list[Item]:

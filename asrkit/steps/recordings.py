@@ -103,7 +103,8 @@ def read_items(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> li
             if own.id in ids:
                 key = unique_id(own.id, ids)
                 log.info(f"{path}: the id {own.id} is taken, so this one is {key}.")
-                own = own._replace(id=key, **{n: key for n in ("speaker", "recording") if getattr(own, n) == own.id})
+                speaker, recording = (key if name == own.id else name for name in (own.speaker, own.recording))
+                own = own._replace(id=key, speaker=speaker, recording=recording)
             ids.add(own.id)
             missing = f"its entry in {path} names nothing that can be read. `asrkit validate` says why."
             items.append(Item(own, error=None if own.audio or own.features else missing))

@@ -6,15 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from asrkit.adapt.frames import adapt_shard
 from asrkit.decode.confidence import Token, decode_words
-from asrkit.decode.decoder import Decoder, decode_shard
+from asrkit.decode.decoder import Decoder
 from asrkit.decode.pieces import cut_at_pauses
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import log, progress
-from asrkit.recognizer import Recognizer
+from asrkit.recognizer import Recognizer, adapt_to_hypotheses
 from asrkit.steps.recordings import Item, Transcript, batches, by_recognizer, load_items
 
 _MIN_FRAMES = 10
@@ -58,11 +57,7 @@ def _has_sound(item: Item) -> bool:
 
 
 def _decode(shard: Shard, recognizer: Recognizer, decoder: Decoder, confidences: bool) -> list[list[Token]]:
-    model, config, adaptation = recognizer.model, recognizer.decode, recognizer.adaptation
-    shard = replace(shard, resident=True)
-    if adaptation:
-        for _ in range(adaptation.config.passes):
-            alignment = decode_shard(shard, model, decoder, config).alignment
-            shard, model = adapt_shard(shard, alignment, adaptation, model), adaptation.model
+    shard, config = replace(shard, resident=True), recognizer.decode
+    shard, model = adapt_to_hypotheses(shard, recognizer.model, decoder, config, recognizer.adaptation)
     frames = shard.frames(model.pipeline)
     return [list(decode_words(frames[a:b], model, decoder, config, confidences)) for a, b in pairwise(shard.bounds)]
