@@ -1,6 +1,7 @@
 """Stages 2 to 4: every speaker-independent model that can be built from one training set."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -99,7 +100,8 @@ class Trainer:
     ) -> Training:
         """Train into `folder`, going on from the last pass of a run that was killed."""
         checkpoint, start = folder / "checkpoint.npz", Training(model)
-        if checkpoint.exists():
+        # A missing or damaged checkpoint means starting from the first pass.
+        with suppress(AsrkitError):
             arrays = load_arrays(checkpoint, FORMAT_VERSION)
             start = Training(AcousticModel.from_arrays(arrays, checkpoint), tuple(arrays["curve"].tolist()))
             log.info(f"Resuming after pass {len(start.curve)}")
