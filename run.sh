@@ -22,14 +22,14 @@
 #
 #   Stages: 0 data, 1 features, 2 base, 3 transforms, 4 their models, 5 adaptation, 6 results, 7 export.
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 fail() {
   echo "run.sh: $1" >&2
   exit 2
 }
 
-recipe=demo work='' first='' last=7
+recipe=demo work='' first='' last=7 extras=''
 corpus_options=() data_options=() options=() shown=(./run.sh)
 while (($#)); do
   option=${1%%=*} value=''
@@ -51,10 +51,13 @@ while (($#)); do
     --seed) corpus_options+=(--seed "$value") options+=(--seed "$value") ;;
     --corpus-dir | --an4-dir) corpus_options+=("$option" "$value") ;;
     --*-dir | --lexicon | --lm) data_options+=("$option" "$value") ;;
+    --cluster) extras=cluster options+=(--cluster "$value") ;;
     *) options+=("$option" "$value") ;;
   esac
-  # Results are for sharing, so they record no folders.
-  [[ $option == --work-dir ]] || shown+=("$option" "$(basename -- "$value")")
+  # Results are for sharing, so they record no folders and no hosts.
+  value=$(basename -- "$value")
+  [[ $value != *[^[:alnum:]_.,+-]* ]] || value=$(printf %q "$value")
+  [[ $option == --work-dir || $option == --cluster ]] || shown+=("$option" "$value")
 done
 [[ ${first:-0} == [0-7] && $last == [0-7] ]] || fail "--stage and --stop-stage take 0 to 7."
 ((${first:-0} <= last)) || fail "--stage $first comes after --stop-stage $last."
@@ -81,12 +84,18 @@ source "$root/recipes/$recipe/recipe.sh"
 
 mkdir -p -- "$work"
 exec 9<"$work"
-asrkit claim -- "$work" 9
+asrkit claim ${options[@]+"${options[@]}"} -- "$work" 9
 prepare
-for ((stage = ${first:-0}; stage <= last; stage++)); do
+run_stages() {
   asrkit stage --lock 9 --recipe "$recipe" --command "${shown[*]}" --config "$root/conf/$recipe.toml" ${first:+--redo} \
-    "${data_options[@]}" ${options[@]+"${options[@]}"} -- "$stage" "$work"
-done
+    "${data_options[@]}" ${options[@]+"${options[@]}"} --until "$2" -- "$1" "$work"
+}
+if [[ $extras == cluster ]]; then
+  # One process holds the workers through all stages, so that they wait in the queue once.
+  run_stages "${first:-0}" "$last"
+else
+  for ((stage = ${first:-0}; stage <= last; stage++)); do run_stages "$stage" "$stage"; done
+fi
 if ((last >= 6)); then
   echo "The report is $work/report.html" >&2
   asrkit table -- "$work"

@@ -37,3 +37,12 @@ def kaldi():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_corpus(tmp_path_factory):
+    """Synthetic speech: a folder with train, dev, test, adapt and lexicon.txt. Copy what a test changes."""
+    folder = tmp_path_factory.mktemp("tiny")
+    script = Path(__file__).parents[1] / "local/prepare_demo.py"
+    subprocess.run([sys.executable, script, folder, "--size", "tiny"], check=True, capture_output=True)
+    return folder

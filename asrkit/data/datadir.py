@@ -16,7 +16,7 @@ from asrkit.io.audio import PIPE_REFUSAL, AudioSource
 from asrkit.io.files import read_lines, write_text
 from asrkit.progress import log
 
-_ARCHIVE_POSITION = re.compile(r"(:\d+)?(\[[\d:, ]*\])?$")
+ARCHIVE_POSITION = re.compile(r"(:\d+)?(\[[\d:, ]*\])?$")
 _WRITTEN, _WRITTEN_VERSION = ".asrkit-tables", "version-1"
 
 
@@ -144,7 +144,7 @@ def _resolve_entries(table: _Table, allow_pipes: bool) -> dict[str, str]:
     for key, entry in table.items():
         if "\0" in entry:  # Already a fault, and no path or command can hold one.
             continue
-        name = _ARCHIVE_POSITION.sub("", entry) if has_positions else entry
+        name = ARCHIVE_POSITION.sub("", entry) if has_positions else entry
         if not entry:
             table.fault(key, f"{key} has no path. Write the id, a space, and the path.")
         elif entry.endswith("|"):

@@ -1,14 +1,17 @@
 """Stages 0 and 1: a user's data directories and lexicon, checked, and their coefficients."""
 
 import os
+import shlex
+import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from asrkit.data.datadir import Scan, Utterance, write_data_dir
+from asrkit.data.datadir import ARCHIVE_POSITION, Scan, Utterance, write_data_dir
 from asrkit.data.faults import raise_fatal
 from asrkit.data.folder import scan_corpus
 from asrkit.errors import AsrkitError
@@ -72,17 +75,18 @@ class Speech:
 def _source_stamp(utterance: Utterance) -> object:
     """What would show that an utterance's audio or features changed. A command is known only by its text."""
     source = utterance.audio.path if utterance.audio else utterance.features or ""
-    words = source.split() if (utterance.audio and utterance.audio.piped) or source.endswith("|") else [source]
+    words = [source]
+    if (utterance.audio and utterance.audio.piped) or source.endswith("|"):
+        words = source.replace("|", " ").split()
+        with suppress(ValueError):
+            words = shlex.split(source) if any(mark in source for mark in "'\"\\") else words
     stamps = []
     for word in words:
-        for path in (word, word.rpartition(":")[0]):
-            try:
-                status = os.stat(path)  # noqa: PTH116  pathlib would treble the time.
-            except (OSError, ValueError):
-                continue
-            stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-            break
-    return utterance.id, utterance.speaker, utterance.audio, utterance.features, stamps
+        with suppress(OSError, ValueError):
+            status = os.stat(word if utterance.audio else ARCHIVE_POSITION.sub("", word))  # noqa: PTH116  For speed.
+            if stat.S_ISREG(status.st_mode):
+                stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return utterance._replace(words=None), stamps
 
 
 class Corpus:
@@ -91,6 +95,9 @@ class Corpus:
     def __init__(self, inputs: Inputs, settings: Settings, work: Work, jobs: Jobs) -> None:
         self.inputs, self.settings, self.work, self.jobs = inputs, settings, work, jobs
         self._scans: dict[str, tuple[Scan, list[Utterance], str]] = {}
+        written = {(work.root / "data" / name).resolve() for name in inputs.sets}
+        if own := [folder for folder in inputs.sets.values() if folder.resolve() in written]:
+            raise AsrkitError(f"{own[0]}: this run writes there. Copy it elsewhere, or name another --work-dir.")
 
     def _scan(self, name: str) -> tuple[Scan, list[Utterance], str]:
         if name not in self._scans:
@@ -135,11 +142,11 @@ class Corpus:
         if self.inputs.lexicon:
             lexicon = read_lexicon(self.inputs.lexicon, self.settings.lexicon)
         else:
-            sets = [name for name in self.inputs.sets if name != "test"]
+            sets = [name for name in self.inputs.sets if name != "test" or self.settings.folds]
             lexicon = letter_lexicon(w for name in sets for item in self.utterances(name) for w in item.words or ())
-        if len(phones_of(lexicon)) > MAX_PHONES:
+        if (count := len(phones_of(lexicon))) > MAX_PHONES:
             raise AsrkitError(
-                f"{self.inputs.lexicon}: has {len(phones_of(lexicon))} phones, and the limit is {MAX_PHONES}. "
+                f"{self.inputs.lexicon or 'The alphabet'}: has {count} phones, and the limit is {MAX_PHONES}. "
                 "Separate a word's phones with spaces."
             )
         return lexicon

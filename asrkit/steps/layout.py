@@ -1,5 +1,6 @@
 """Laying out the recipes for a user who installed the package."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -16,7 +17,7 @@ def lay_out(folder: Path) -> None:
     """Copy the orchestration into a folder, with a path.sh that names this Python."""
     package = Path(__file__).parents[1]
     source = package / "template" if (package / "template").is_dir() else package.parent
-    if taken := [name for name in (*_PARTS, "path.sh") if (folder / name).exists()]:
+    if taken := [name for name in (*_PARTS, "path.sh") if os.path.lexists(folder / name)]:
         raise AsrkitError(f"{folder}: already holds {', '.join(taken)}. Name another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     for name in _PARTS[1:]:

@@ -47,7 +47,7 @@ def _extras(recipe: "Recipe") -> dict[str, Any]:
     experiment, extras = recipe.experiments[0], dict[str, Any](not_built=recipe.obstacles())
     if PHONE_PAIRS in recipe.names:
         extras["phone_pairs"] = phone_pair_study(experiment.split, experiment.task).value
-    if {"mhlda", "integ"} & set(recipe.names):
+    if {"mhlda", "integ"} & set(recipe.suited):
         spec = experiment.candidates(Parts(False, False, "mhlda", ""))[0]
         extras["subspaces"] = estimate_transform(experiment.task.trainer, spec).value
     return extras
@@ -63,14 +63,18 @@ def write_results(recipe: "Recipe") -> None:
         by_name.setdefault(system.name, []).append((experiment, system))
     if not by_name:
         raise AsrkitError(
-            f"No system can be built: {'; '.join(set(recipe.obstacles().values()))}. Add base to --systems."
+            f"No system can be built: {'; '.join(sorted(set(recipe.obstacles().values())))}. Add base to --systems."
         )
-    keys = [experiment.tested(system).key for folds in by_name.values() for experiment, system in folds]
+    keys = [
+        (experiment.tested(system).key, system.condition, system.dev_wer, system.details)
+        for folds in by_name.values()
+        for experiment, system in folds
+    ]
     extras = _extras(recipe)
     for name, folds in by_name.items() if settings.folds else ():
         # The name is that of an unfolded run's step, so that each replaces the other's file.
         def pool(folder: Path, name: str = name, folds: Any = folds) -> None:
-            write_text(folder / f"{name}.txt", format_transcripts(dict(_pooled(folds).hypotheses)))
+            write_text(folder / f"{name}.txt", format_transcripts(_pooled(folds).hypotheses))
 
         work.step(6, f"hyp/{name}", [experiment.tested(system).key for experiment, system in folds], pool, "hyp")
 
@@ -99,3 +103,5 @@ def write_results(recipe: "Recipe") -> None:
         write_report(results, folder)
 
     work.step(6, "results", [keys, digest(extras), digest(settings), recipe.name], make, "")
+    if others := sorted({path.stem for path in (work.root / "hyp").glob("*.txt")} - by_name.keys()):
+        log.info(f"Not part of this run, and left as they were in hyp/ and exp/: {', '.join(others)}")

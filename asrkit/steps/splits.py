@@ -109,7 +109,8 @@ def make_splits(corpus: Corpus) -> list[Split]:
         for utterance in corpus.utterances(name):
             if owners.setdefault(utterance.id, utterance) != utterance:
                 raise AsrkitError(f"Two data directories use the id {utterance.id}, and folds pool them. Rename one.")
-    speakers = sorted({item.speaker for name in corpus.inputs.sets for item in corpus.utterances(name)})
+    # Enrolment utterances are never tested, so a speaker who has no others belongs to no fold.
+    speakers = sorted({u.speaker for name in corpus.inputs.sets if name != "adapt" for u in corpus.utterances(name)})
     if not 2 <= folds <= len(speakers):
         raise AsrkitError(f"Cannot make {folds} folds of {len(speakers)} speakers. Ask for 2 to {len(speakers)}.")
     return [Split(corpus, f"folds/{index + 1}/", frozenset(speakers[index::folds])) for index in range(folds)]
@@ -118,14 +119,14 @@ def make_splits(corpus: Corpus) -> list[Split]:
 def check_separation(corpus: Corpus) -> None:
     """Refuse test utterances that also enrol or tune, and say so if test speakers are not new."""
     tested = {(item.audio, item.features): item.id for item in corpus.utterances("test")}
-    for name in corpus.inputs.sets.keys() & {"adapt", "dev"}:
+    for name in sorted(corpus.inputs.sets.keys() & {"adapt", "dev"}):
         if shared := [item.id for item in corpus.utterances(name) if (item.audio, item.features) in tested]:
             raise AsrkitError(
                 f"{corpus.inputs.sets[name]}: {len(shared)} utterances, such as {shared[0]}, are also in the test set, "
                 "which would flatter the results. Remove them from one of the two."
             )
     trained = {item.speaker for item in corpus.utterances("train")}
-    if known := trained & {item.speaker for item in corpus.utterances("test")}:
+    if not corpus.settings.folds and (known := trained & {item.speaker for item in corpus.utterances("test")}):
         log.info(f"{len(known)} test speakers, such as {min(known)}, are also in training: results will be optimistic.")
 
 

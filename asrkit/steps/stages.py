@@ -1,9 +1,12 @@
 """A recipe's stages. Each asks for its steps; those that are up to date cost nothing."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
+from asrkit.decode.decoder import Decoder
 from asrkit.jobs import Jobs
+from asrkit.model.acoustic import AcousticModel
 from asrkit.progress import log
 from asrkit.steps.corpus import Corpus, Inputs
 from asrkit.steps.experiment import Experiment, System
@@ -64,13 +67,46 @@ class Recipe:
             self.corpus.store_deltas(name)
 
     def base(self) -> None:
+        self._check_grammar()
         for experiment in self.experiments:
             experiment.save(System("base", experiment.task.trainer.base, self.settings.decode, "none"), 2)
             experiment.task.trainer.release()
 
+    def _check_grammar(self) -> None:
+        """Meet the faults of an ARPA model before training, not after it."""
+        corpus = self.corpus
+        if corpus.inputs.lm:
+            words = self.experiments[0].task.words
+
+            def make(_: Path) -> None:
+                model = AcousticModel.untrained(corpus.phones, corpus.base_pipeline())
+                Decoder.build(words.grammar, words.lexicon, model)
+
+            self.work.step(2, "train/grammar-check", words.key, make)
+
+    @cached_property
+    def _unsuited(self) -> dict[str, str]:
+        """The systems that the kind of training data rules out."""
+        one_speaker = "speaker" in self.settings.transforms.environments and any(
+            len(each.split.tuning_train.speakers) < 2 for each in self.experiments
+        )
+        reasons = {}
+        for name in self.names:
+            parts = parts_of(name)
+            if one_speaker and (name == "combined" or (parts and parts.transform in ("mhlda", "integ"))):
+                reasons[name] = "it needs two or more training speakers"
+            elif parts and parts.extra == "vtln" and not self.corpus.has_audio:
+                reasons[name] = "it needs audio, and the training data has only features"
+        return reasons
+
+    @property
+    def suited(self) -> list[str]:
+        return [name for name in self.names if name not in self._unsuited]
+
     def transforms(self) -> None:
-        wanted = [part for name in self.names for part in (("hlda", "mhlda") if name == "combined" else (name,))]
+        wanted = [part for name in self.suited for part in (("hlda", "mhlda") if name == "combined" else (name,))]
         for experiment in self.experiments:
+            experiment.tuner.task.words  # noqa: B018  Like base's twin for tuning, its grammar belongs to this stage.
             for trainer in (experiment.tuner.trainer, experiment.task.trainer):
                 trainer.base  # noqa: B018  Asking for it trains it.
                 for parts in filter(None, map(parts_of, wanted)):
@@ -82,7 +118,7 @@ class Recipe:
     def obstacles(self) -> dict[str, str]:
         """The systems that cannot be built, with the reasons."""
         reasons = ((name, experiment.obstacle(name)) for name in self.names for experiment in self.experiments)
-        return {name: reason for name, reason in reasons if reason}
+        return {name: reason for name, reason in reasons if reason} | self._unsuited
 
     def systems(self, up_to_stage: int = 5) -> Iterator[tuple[Experiment, System]]:
         obstacles = self.obstacles()
@@ -93,7 +129,7 @@ class Recipe:
 
     def models(self) -> None:
         for experiment in self.experiments:
-            experiment.prepare(self.names)
+            experiment.prepare(self.suited)
         for experiment, system in self.systems(4):
             experiment.save_tuned(system)
 

@@ -1,5 +1,6 @@
 """The work folder: steps that are redone exactly when their inputs change, and that a crash cannot leave half done."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -67,7 +68,7 @@ def file_digest(path: Path) -> str:
 
 @cache
 def _code_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].glob("**/*.py"))
+    sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".html", ".css"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -93,7 +94,22 @@ def claim(root: Path, descriptor: int | None = None) -> int:
         raise AsrkitError(
             f"{root}: another run is using this folder. Wait for it, or name another --work-dir."
         ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        log.warning(f"{root}: this file system has no locks, so take care that no other run uses the folder.")
     return descriptor
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return path.name.startswith("checkpoint")
+
+
+def _clear(attempts: Path, scratch: Path) -> None:
+    """Remove all that a step's unfinished attempts left, but for the checkpoints of the present one."""
+    for leftover in [*attempts.glob("*"), *scratch.glob("*")]:
+        if leftover != scratch and not _is_checkpoint(leftover):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
 class Work:
@@ -133,6 +149,7 @@ class Work:
 
     def discard(self, name: str) -> None:
         """Remove a step's files, and forget it."""
+        self._done.pop(name, None)
         if record := self._read(self._record_path(name)):
             for file in record.files:
                 (self.root / file).unlink(missing_ok=True)
@@ -142,23 +159,24 @@ class Work:
         path = self._record_path(name)
         attempts = self.root / STATE / "partial" / path.stem
         scratch = attempts / record.key
-        for leftover in [*attempts.glob("*"), *scratch.glob("*")]:
-            if leftover != scratch and not leftover.name.startswith("checkpoint"):
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        _clear(attempts, scratch)
         scratch.mkdir(parents=True, exist_ok=True)
         started, inner = time.perf_counter(), self._inner_seconds
-        record.value = make(scratch)
+        try:
+            record.value = make(scratch)
+        except BaseException:
+            _clear(attempts, scratch)  # If the disk is full, this gives the space back.
+            raise
         record.seconds = time.perf_counter() - started - (self._inner_seconds - inner)
         self._inner_seconds += record.seconds
 
-        made = [
-            file
-            for file in scratch.rglob("*")
-            if file.is_file() and not file.match("checkpoint*") and not file.match(".checkpoint*")
-        ]
+        made = [file for file in scratch.rglob("*") if file.is_file() and not _is_checkpoint(file)]
         moves = {str((target / file.relative_to(scratch)).relative_to(self.root)): file for file in made}
         record.files = {file: _checksum(source) for file, source in moves.items()}
         earlier = old.files if (old := self._read(path)) else {}
+        # A damaged record no longer lists the step's files, but shows that it wrote them.
+        if old or not path.exists():
+            self._refuse_foreign(moves.keys() - earlier.keys())
         self._write(path, msgspec.structs.replace(record, key="", files=earlier | record.files))
         for file, source in moves.items():
             (self.root / file).parent.mkdir(parents=True, exist_ok=True)
@@ -170,6 +188,14 @@ class Work:
         # A fresh value then has the same types as one that is read back.
         record.value = msgspec.json.decode(msgspec.json.encode(record.value))
         return record
+
+    def _refuse_foreign(self, files: set[str]) -> None:
+        """Refuse to replace a file that no step wrote."""
+        taken = {file for file in files if os.path.lexists(self.root / file)}
+        for path in (self.root / STATE / "steps").glob("*.json") if taken else ():
+            taken.difference_update(record.files if (record := self._read(path)) else ())
+        if taken:
+            raise AsrkitError(f"{self.root / min(taken)}: not written by asrkit, which needs this name. Move it away.")
 
     def _record_path(self, name: str) -> Path:
         return self.root / STATE / "steps" / f"{name.replace('/', '+')}.json"

@@ -1,0 +1,81 @@
+"""Running the recipe on small corpora, in this process or through run.sh."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be limited.
+from threadpoolctl import threadpool_limits
+
+from asrkit.data.datadir import read_data_dir, write_data_dir
+from asrkit.jobs import Jobs
+from asrkit.steps.corpus import Inputs
+from asrkit.steps.settings import load_settings
+from asrkit.steps.stages import Recipe
+from asrkit.steps.work import Work
+
+ROOT = Path(__file__).parents[1]
+QUICK = Path(__file__).with_name("quick.toml")
+ENVIRONMENT = os.environ | {"ASRKIT_PYTHON": sys.executable}
+
+
+def inputs_of(corpus, sets=("train", "dev", "test"), lm=None, **others):
+    lexicon = others.pop("lexicon", corpus / "lexicon.txt")
+    return Inputs({name: corpus / name for name in sets} | others, lexicon, lm)
+
+
+def options_of(inputs):
+    folders = [part for name, folder in inputs.sets.items() for part in (f"--{name}-dir", folder)]
+    return [*folders, "--lexicon", inputs.lexicon, "--config", QUICK]
+
+
+def run(work, inputs, stage=5, jobs=None, redo=False, **settings):
+    """Run a stage and those before it, as the command does."""
+    recipe = Recipe(inputs, load_settings([QUICK], settings), Work(work, stage, redo), jobs or Jobs(2))
+    with threadpool_limits(1):
+        recipe.run()
+    return recipe
+
+
+def decode(work, inputs, **options):
+    """Each system's hypotheses. This spares the time that a report's plots take."""
+    recipe = run(work, inputs, **options)
+    with threadpool_limits(1):
+        return {system.name: experiment.hypotheses(system) for experiment, system in recipe.systems()}
+
+
+def shell(*arguments, ok=True, root=ROOT, **options):
+    command = [root / "run.sh", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **{"env": ENVIRONMENT} | options)
+    assert (done.returncode == 0) == ok, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def rewrite(source, target, change=lambda item: item):
+    """Copy a data directory's tables, changing each utterance, or dropping it for None."""
+    write_data_dir(target, filter(None, map(change, read_data_dir(source))))
+    return target
+
+
+def transcripts(path):
+    return {key: tuple(words) for key, *words in map(str.split, path.read_text().splitlines())}
+
+
+def wrong_share(heard, data):
+    references = transcripts(data / "text")
+    assert heard.keys() == references.keys()
+    return sum(heard[key] != words for key, words in references.items()) / len(references)
+
+
+def results(work):
+    return json.loads((work / "results.json").read_text())
+
+
+def products(work):
+    """The bytes of every model and hypothesis."""
+    files = [path for part in ("exp", "hyp") for path in (work / part).rglob("*") if path.is_file()]
+    assert files
+    return {str(path.relative_to(work)): path.read_bytes() for path in files}
