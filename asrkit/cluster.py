@@ -153,7 +153,6 @@ def _queue_options(queue: str, count: int | None) -> dict[str, Any]:
     cores = config.get("cores") or 1
     extra = [*(config.get("worker-extra-args") or ()), "--no-dashboard", "--dashboard-address", _HTTP_ADDRESS]
     return {
-        "n_workers": count,
         "cores": cores,
         "processes": config.get("processes") or cores,
         "memory": config.get("memory") or f"{3 * cores}GB",
@@ -168,6 +167,17 @@ def check_cluster(where: str, count: int | None) -> None:
         _queue_options(where, count)
     elif where != "local" and not where.rpartition(":")[2].isdigit():
         raise AsrkitError(f"There is no cluster `{where}`. Give local, slurm, sge or an address like tcp://HOST:8786.")
+
+
+async def _submit_jobs(cluster: Any, workers: int) -> None:
+    """Like `cluster.scale`, which would only log a refused submission and leave us waiting."""
+    while len(cluster.plan) < workers:
+        cluster.worker_spec.update(cluster.new_worker_spec())
+        try:
+            await cluster
+        except (OSError, RuntimeError):
+            cluster._created.clear()  # On closing, Dask asserts that even the job that never started has ended.
+            raise
 
 
 def _start(where: str, count: int | None) -> Any:
@@ -188,9 +198,9 @@ def open_cluster(where: str, count: int | None = None) -> Iterator[ClusterJobs]:
         logging.getLogger("distributed").setLevel(logging.ERROR)
         try:
             cluster = stack.enter_context(_start(where, count)) if where in ("local", *_QUEUES) else where
-            client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
+            client = stack.enter_context(distributed.Client(cluster))
             if where in _QUEUES:
-                cluster.sync(cluster._correct_state)  # Otherwise a refused submission is only logged.
+                client.cluster.sync(_submit_jobs, client.cluster, count)
         except (OSError, RuntimeError, ValueError) as error:
             raise AsrkitError(f"Cannot use the cluster {where}: {error}\nSee docs/clusters.md.") from None
         if not client.nthreads():

@@ -293,4 +293,4 @@ def test_a_stage_runs_earlier_ones_first_and_redoes_later_ones_once(tiny_corpus,
         n for n in everything if n.startswith("data/") and "~" not in n
     }
     assert redone() == everything - early and products(tmp_path) == before
-    assert "runs first" not in caplog.text
+    assert not [line for line in caplog.messages if "runs first" in line]

@@ -112,6 +112,7 @@ class Recipe:
                 for parts in filter(None, map(parts_of, wanted)):
                     for spec in experiment.candidates(parts):
                         if not spec.augmented:
+                            trainer.tree(spec)
                             trainer.pipeline(spec)
                 trainer.release()
 

@@ -1,0 +1,162 @@
+"""Real Dask schedulers and worker processes, on loopback."""
+
+import os
+import signal
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+from recipe_runs import decode, inputs_of, options_of, products, run, shell
+from threadpoolctl import threadpool_info
+
+from asrkit.errors import AsrkitError
+from asrkit.jobs import open_jobs
+
+dask = pytest.importorskip("dask", reason="the cluster extra is not installed")
+psutil = pytest.importorskip("psutil")
+pytest.importorskip("dask_jobqueue")  # Its defaults must be loaded before a test overrides one.
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    with open_jobs(2, "local") as opened:
+        yield opened
+
+
+def listening_hosts():
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    alive = [each for each in family if each.status() != psutil.STATUS_ZOMBIE]
+    return {link.laddr.ip for each in alive for link in each.net_connections() if link.status == psutil.CONN_LISTEN}
+
+
+def test_only_loopback_listens(jobs):
+    assert jobs.machines == 2 and listening_hosts() == {"127.0.0.1"}
+
+
+def test_map_is_ordered_and_lazy_and_leaves_values_as_they_are(jobs):
+    source = count()
+    squares = jobs.map(pow, source, exp=2)
+    assert [next(squares) for _ in range(6)] == [0, 1, 4, 9, 16, 25] and next(source) < 12
+    rows = [(len, "looks like a task"), {"a": [(1, 2)]}, None]
+    assert list(jobs.map(lambda row, extra: (row, extra), rows, extra=rows)) == [(row, rows) for row in rows]
+    assert not list(jobs.map(abs, []))
+
+
+def test_kept_values_stay_put_and_shared_ones_are_sent_once(jobs):
+    kept = jobs.keep(lambda _: [os.getpid()], range(8))
+
+    def visit(state, ballast):
+        state.append(os.getpid())
+        return list(state)
+
+    for _ in range(3):
+        before = jobs.bytes_sent
+        visits = list(jobs.map(visit, kept, ballast=bytes(1_000_000)))
+        assert 1_000_000 < jobs.bytes_sent - before < 1_010_000
+    assert all(pids == pids[:1] * 4 for pids in visits)
+    assert len({pids[0] for pids in visits} - {os.getpid()}) == 2
+
+
+def test_workers_use_one_blas_thread(jobs):
+    pools = [pool for pools in jobs.map(lambda _: threadpool_info(), range(2)) for pool in pools]
+    assert {pool["num_threads"] for pool in pools} == {1}
+
+
+def test_a_workers_error_arrives_as_it_was_raised(jobs):
+    def refuse(name):
+        raise AsrkitError(f"{name}: mend it.")
+
+    for call in (jobs.keep, jobs.map):
+        with pytest.raises(AsrkitError, match=r"^a\.wav: mend it\.$"):
+            list(call(refuse, ["a.wav"]))
+
+
+def test_run_sh_uses_a_scheduler_by_address(jobs, tiny_corpus, tmp_path):
+    inputs, address = inputs_of(tiny_corpus), jobs.client.scheduler.address
+    options = [*options_of(inputs), "--work-dir", tmp_path / "cluster", "--stop-stage", 2]
+    assert shell("--recipe", "custom", *options, "--cluster", address).stderr.count("Using 2 workers") == 1
+    run(tmp_path / "threads", inputs, 2)
+    assert products(tmp_path / "cluster") == products(tmp_path / "threads")
+
+
+def test_results_equal_those_of_threads_though_a_worker_is_killed(jobs, tiny_corpus, tmp_path, monkeypatch):
+    inputs = inputs_of(tiny_corpus, ("train", "dev", "test", "adapt"))
+    systems = ["base", "mhlda", "slde", "tri-sat", "mmi", "mllr-20", "mllr-unsupervised"]
+    decode(tmp_path / "threads", inputs, systems=systems)
+    pids, original, results = jobs.client.run(os.getpid), jobs.map, count()
+
+    def killing_map(function, *columns, **shared):
+        for result in original(function, *columns, **shared):
+            # In the third pass of training, a worker that holds shards and their alignments dies.
+            if function.__name__ == "_accumulate" and next(results) == 17:
+                os.kill(min(pids.values()), signal.SIGKILL)
+            yield result
+
+    monkeypatch.setattr(jobs, "map", killing_map)
+    decode(tmp_path / "cluster", inputs, jobs=jobs, systems=systems)
+    assert min(pids.values()) not in jobs.client.run(os.getpid).values()
+    assert products(tmp_path / "cluster") == products(tmp_path / "threads")
+
+
+def test_losing_every_worker_gives_a_message(jobs, monkeypatch):
+    monkeypatch.setattr("asrkit.cluster.PATIENCE_SECONDS", 0.2)
+    jobs.client.cluster.sync(jobs.client.cluster.scheduler.retire_workers, names=[0, 1], close_workers=True)
+    try:
+        with pytest.raises(AsrkitError, match="No worker is left"):
+            list(jobs.map(abs, [1]))
+    finally:
+        jobs.client.cluster.scale(0)
+
+
+@pytest.mark.parametrize(
+    ("where", "message"), [("slurm", "opens no port"), ("sge", "opens no port"), ("pbs", "no cluster `pbs`")]
+)
+def test_unusable_clusters_are_refused(where, message):
+    unset = {f"jobqueue.{where}": {"interface": None}}
+    with dask.config.set(unset), pytest.raises(AsrkitError, match=message), open_jobs(2, where):
+        pass
+
+
+@pytest.fixture
+def queue(tmp_path, monkeypatch):
+    """Configure both queues for loopback. Calling this gives their commands a shell script."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def install(submit, cancel):
+        for name, script in {"sbatch": submit, "qsub": submit, "scancel": cancel, "qdel": cancel}.items():
+            (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+
+    loopback = next(name for name in psutil.net_if_addrs() if name.startswith("lo"))
+    with dask.config.set({f"jobqueue.{name}.interface": loopback for name in ("slurm", "sge")}):
+        yield install
+
+
+@pytest.mark.parametrize("where", ["slurm", "sge"])
+def test_a_queues_job_script_starts_a_worker(queue, tmp_path, where):
+    queue(f'set -m; cp "$1" {tmp_path}/job; bash {tmp_path}/job &>{tmp_path}/log </dev/null & echo $!', 'kill -- -"$1"')
+    with open_jobs(1, where) as jobs:
+        assert list(jobs.map(abs, [-3])) == [3]
+        (pid,) = jobs.client.run(os.getpid).values()
+        links = [
+            link for each in (psutil.Process(pid), psutil.Process(pid).parent()) for link in each.net_connections()
+        ]
+        assert {link.laddr.ip for link in links} | listening_hosts() == {"127.0.0.1"}
+    assert {"slurm": "#SBATCH", "sge": "#$ "}[where] in (tmp_path / "job").read_text()
+
+
+def test_a_refused_submission_gives_the_queues_reason(queue, asrkit, tiny_corpus, tmp_path):
+    queue("echo invalid account >&2; exit 1", "")
+    environment = os.environ | {"DASK_JOBQUEUE__SLURM__INTERFACE": dask.config.get("jobqueue.slurm.interface")}
+    options = [*options_of(inputs_of(tiny_corpus)), "--cluster", "slurm", "--nj", 2]
+    assert (
+        "invalid account"
+        in asrkit("stage", 0, tmp_path / "work", *options, ok=False, env=environment, timeout=60).stderr
+    )
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    script = "import sys; sys.modules['distributed'] = None; from asrkit.cli import main; main()"
+    command = [sys.executable, "-c", script, "claim", "--cluster", "local", tmp_path, "0"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.endswith("pip install 'asrkit[cluster]'\n")
