@@ -85,7 +85,7 @@ def test_the_tree_finds_a_planted_context():
 
 def test_durations_are_those_planted(truth):
     shard = Shard(corpus(np.random.default_rng(3), truth, 300), LEXICON)
-    durations = estimate_durations(duration_stats(shard, align_shard(shard, truth, 1000), truth.tree), truth.tree)
+    durations = estimate_durations(duration_stats(shard, truth, 1000), truth.tree)
     assert np.exp(durations.unit_durations[4:, 0]) == pytest.approx(10.3, abs=0.5)  # Three states of 2 to 5 frames.
     assert not durations.unit_durations[:4, 1].any()
 
@@ -135,7 +135,7 @@ def test_fmllr_undoes_a_planted_transform_and_a_basis_does_so_from_one_utterance
     basis = plain.with_basis(np.eye(6, 7) + rng.normal(size=(20, 1, 1)) * direction, 5)
 
     def miss(some, prior):
-        shard, config = Shard(some, LEXICON), FmllrConfig(prior_frames=100, silence_weight=1, iterations=30)
+        shard, config = Shard(some, LEXICON), FmllrConfig(prior_frames=100, silence_step=1, iterations=30)
         for _ in range(3):
             shard = adapt_shard(shard, align_shard(shard, truth, 1000), FrameAdaptation(truth, prior, config, True))
         return np.abs(shard.transforms.matrices[0] - np.eye(6, 7) - direction).mean()

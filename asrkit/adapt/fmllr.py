@@ -25,9 +25,10 @@ class FmllrConfig(Config, frozen=True):
     ] = 500
     basis_size: Annotated[int, Meta(ge=0, description="The most basis transforms kept.")] = 100
     basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 10
-    silence_weight: Annotated[float, Meta(ge=0, le=1, description="What a frame of silence counts for.")] = 0.1
-    iterations: Annotated[int, Meta(ge=1, description="Conjugate-gradient steps.")] = 8
-    passes: Annotated[int, Meta(ge=1, description="Rounds of adapting and recognising again.")] = 2
+    silence_step: Annotated[int, Meta(ge=1, description="Only one frame of silence in this many counts.")] = 2
+    iterations: Annotated[int, Meta(ge=1, description="Conjugate-gradient steps in an update.")] = 6
+    updates: Annotated[int, Meta(ge=1, description="EM updates of a transform, on one hypothesis.")] = 4
+    passes: Annotated[int, Meta(ge=1, description="Rounds of adapting and recognising again.")] = 1
     training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 3
 
 
@@ -59,8 +60,13 @@ class FmllrPrior(NamedTuple):
         return self._replace(basis=basis.astype(np.float32), variances=values[kept] / len(flat))
 
 
-def estimate_fmllr(frames: np.ndarray, expected: np.ndarray, prior: FmllrPrior, config: FmllrConfig) -> np.ndarray:
-    """The (dim, dim + 1) transform. `expected` holds each frame's weighted means / variances, 1 / variances, and 1."""
+def estimate_fmllr(
+    frames: np.ndarray, expected: np.ndarray, prior: FmllrPrior, config: FmllrConfig, start: np.ndarray | None = None
+) -> np.ndarray:
+    """Improve a (dim, dim + 1) transform, by default the identity.
+
+    `expected` holds each frame's posterior-weighted means / variances, 1 / variances, and 1.
+    """
     dim = frames.shape[1]
     expected = expected.astype(np.float32)
     pull, precision, count = expected[:, :dim], expected[:, dim:-1], float(expected[:, -1].sum())
@@ -74,16 +80,18 @@ def estimate_fmllr(frames: np.ndarray, expected: np.ndarray, prior: FmllrPrior, 
             dim, -1
         )
 
-    transform = np.eye(dim, dim + 1, dtype=np.float32)
-    residual = pull - precision * frames
-    prior_pull, direction, old_gradient = (np.zeros_like(transform) for _ in range(3))
+    identity = np.eye(dim, dim + 1, dtype=np.float32)
+    transform = (identity if start is None else start).astype(np.float32)
+    residual = pull - precision * (frames @ transform[:, :-1].T + transform[:, -1])
+    prior_pull = scaled((transform - identity) / row_scale @ np.linalg.inv(whitener), inside, outside)
+    direction = old_gradient = np.zeros_like(transform)
     old_size = np.inf
     for _ in range(config.iterations):
         inverse = np.linalg.inv(transform[:, :-1])
         gradient = row_scale * (residual.T @ white + count * inverse.T @ whitener[:, :-1].T) - prior_pull
         step = scaled(gradient, 1 / (count + inside), 1 / (count + outside))
         size = np.vdot(step, gradient)
-        if size < 1e-4 * count + 1e-9:
+        if size < 5e-4 * count + 1e-9:
             break
         direction = step + max(0, (size - np.vdot(step, old_gradient)) / old_size) * direction
         old_gradient, old_size = gradient, size

@@ -19,6 +19,7 @@ from asrkit.model.shards import Shard, Transforms
 from asrkit.tree.tree import LABELS_PER_PHONE
 
 FORMAT_VERSION = 1
+_ENOUGH_FRAMES = 20_000  # Longer speech is thinned out, as it would tell a transform little more.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,21 +58,29 @@ def adapt_shard(
 ) -> Shard:
     """The shard with new transforms.
 
-    Gaussian posteriors come from its present frames under `aligner`, which by default is the adaptation's model.
+    The first Gaussian posteriors come from its present frames under `aligner`, which by default is the adaptation's model.
     """
     model, config, gmm = adaptation.model, adaptation.config, adaptation.model.gmm
-    weights = np.where(alignment.labels < LABELS_PER_PHONE, config.silence_weight, 1)
-    assignment = Assignment.of(alignment.pdfs(shard, model.tree), gmm.n_pdfs, weights=weights)
-    table = np.column_stack([gmm.means / gmm.variances, 1 / gmm.variances, np.ones(gmm.n_gaussians)])
-    frames = shard.frames(model.pipeline)
-    expected = expect((aligner or model).gmm, frames, assignment, table)
-    if shard.transforms:
-        frames = replace(shard, transforms=None).frames(model.pipeline)
     bounds = shard.bounds[shard.speaker_starts] if adaptation.per_speaker else shard.bounds
-    matrices = [
-        choose_warp(frames[begin:end], expected[begin:end], adaptation.warps)
-        if len(adaptation.warps)
-        else estimate_fmllr(frames[begin:end], expected[begin:end], adaptation.prior, config)
-        for begin, end in pairwise(bounds)
-    ]
-    return replace(shard, transforms=Transforms(bounds, np.array(matrices)))
+    place = np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
+    step = np.repeat(1 + np.diff(bounds) // _ENOUGH_FRAMES, np.diff(bounds))
+    step = np.where(alignment.labels < LABELS_PER_PHONE, step * config.silence_step, step)
+    rows = np.flatnonzero((alignment.labels >= 0) & (place % step == 0))
+    assignment = Assignment.of(alignment.pdfs(shard, model.tree)[rows], gmm.n_pdfs)
+    table = np.column_stack([gmm.means / gmm.variances, 1 / gmm.variances, np.ones(gmm.n_gaussians)])
+    frames = (replace(shard, transforms=None) if shard.transforms else shard).frames(model.pipeline)[rows]
+    cuts, scorer = np.searchsorted(rows, bounds), (aligner or model).gmm
+    matrices = shard.transforms.matrices if shard.transforms else None
+    for _ in range(1 if len(adaptation.warps) else config.updates):
+        expected = expect(
+            scorer, frames if matrices is None else Transforms(cuts, matrices).apply(frames), assignment, table
+        )
+        starts = [None] * (len(cuts) - 1) if matrices is None else matrices
+        estimates = [
+            choose_warp(frames[begin:end], expected[begin:end], adaptation.warps)
+            if len(adaptation.warps)
+            else estimate_fmllr(frames[begin:end], expected[begin:end], adaptation.prior, config, start)
+            for (begin, end), start in zip(pairwise(cuts), starts, strict=True)
+        ]
+        matrices, scorer = np.array(estimates), gmm
+    return replace(shard, transforms=Transforms(bounds, np.array(estimates)))

@@ -24,11 +24,11 @@ class MmiConfig(Config, frozen=True):
     """Boosted MMI."""
 
     passes: Annotated[int, Meta(ge=0, description="The most updates; development speakers choose how many.")] = 4
-    boost: Annotated[float, Meta(ge=0, description="The margin asked for each frame with a wrong phone.")] = 0.1
+    boost: Annotated[float, Meta(ge=0, description="The margin asked for each frame with a wrong phone.")] = 0.2
     acoustic_scale: Annotated[float, Meta(gt=0, description="Flattens path posteriors; for 39 dimensions.")] = 0.07
     damping: Annotated[float, Meta(gt=0, description="Povey's E: larger means smaller steps.")] = 2.0
     prior_frames: Annotated[float, Meta(ge=0, description="Imaginary frames that hold a Gaussian in place.")] = 50
-    beam: Annotated[float, Meta(gt=0, description="Of the search for competing paths.")] = 150
+    beam: Annotated[float, Meta(gt=0, description="Of the search for competing paths.")] = 120
 
 
 @dataclass
@@ -43,14 +43,19 @@ class MmiStats:
 
 
 def accumulate_mmi(
-    shard: Shard, model: AcousticModel, decoder: Decoder, decode: DecodeConfig, config: MmiConfig
+    shard: Shard,
+    model: AcousticModel,
+    decoder: Decoder,
+    decode: DecodeConfig,
+    config: MmiConfig,
+    clips: slice = slice(None),
 ) -> MmiStats:
     """What the transcript's paths and all paths have in common, frame by frame, cancels before it is counted."""
     frames, transcripts, n_pdfs = shard.frames(model.pipeline), shard.graph(model), model.tree.n_pdfs
     options = changed(decode, beam=config.beam).options(model)
     scale = config.acoustic_scale * REFERENCE_DIM / model.scored_dim
     keys, weights = [np.zeros(0, np.int64)], [np.zeros(0)]
-    for index, (begin, end) in enumerate(pairwise(shard.bounds)):
+    for index, (begin, end) in list(enumerate(pairwise(shard.bounds)))[clips]:
         own, bounds = transcripts._replace(starts=transcripts.starts[index : index + 1]), np.array([0, end - begin])
         right = search(own, model.acoustics, frames[begin:end], bounds, options, keep_lattice=True)
         rivals = search(decoder.graph, model.acoustics, frames[begin:end], bounds, options, decoder.automaton, True)

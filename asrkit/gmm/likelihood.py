@@ -92,7 +92,6 @@ def _add_gaussian(sums: np.ndarray, row: int, weight: float, table: np.ndarray, 
 def spread_posteriors(
     gmm: PackedGmm,
     frames: np.ndarray,
-    counted: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray,
     pdf_bounds: np.ndarray,
@@ -102,8 +101,7 @@ def spread_posteriors(
     """Share weighted frames among their pdfs' Gaussians, and return the weighted log-likelihood.
 
     Entry i is frame `rows[i]` with `weights[i]`; `pdf_bounds` delimits each pdf's entries. With an empty `table`,
-    `sums[gaussian]` gains posterior * (x, x^2, 1) for that row x of `counted`. Otherwise `sums[frame]` gains
-    posterior * `table[gaussian]`.
+    `sums[gaussian]` gains posterior * (x, x^2, 1). Otherwise `sums[frame]` gains posterior * `table[gaussian]`.
     """
     tile = np.zeros(gmm.dim * LANES, np.float32)
     shares = np.zeros(gmm.widest * LANES, np.float32)
@@ -133,5 +131,5 @@ def spread_posteriors(
                     if len(table):
                         _add_gaussian(sums, frame, posterior, table, first + kept[k])
                     else:
-                        _add_frame(sums, first + kept[k], posterior, counted, frame)
+                        _add_frame(sums, first + kept[k], posterior, frames, frame)
     return total

@@ -59,15 +59,14 @@ def mean_and_variance(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return means, np.maximum(squares / counts - means**2, 0)
 
 
-def accumulate(gmm: Gmm, frames: np.ndarray, assignment: Assignment, counted: np.ndarray | None = None) -> GmmStats:
-    """The E step on float32 frames, (frames, dim). If other frames are `counted`, these only give the posteriors."""
+def accumulate(gmm: Gmm, frames: np.ndarray, assignment: Assignment) -> GmmStats:
+    """The E step: statistics of float32 frames, (frames, dim)."""
     moments = np.zeros((gmm.n_gaussians, 2 * gmm.dim + 1))
-    counted = frames if counted is None else counted
-    return GmmStats(moments, spread_posteriors(gmm.packed, frames, counted, *assignment, _NO_TABLE, moments))
+    return GmmStats(moments, spread_posteriors(gmm.packed, frames, *assignment, _NO_TABLE, moments))
 
 
 def expect(gmm: Gmm, frames: np.ndarray, assignment: Assignment, table: np.ndarray) -> np.ndarray:
     """For each frame, the posterior-weighted sum of the Gaussians' rows of a float64 table."""
     sums = np.zeros((len(frames), table.shape[1]))
-    spread_posteriors(gmm.packed, frames, frames, *assignment, table, sums)
+    spread_posteriors(gmm.packed, frames, *assignment, table, sums)
     return sums

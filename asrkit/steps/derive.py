@@ -8,7 +8,7 @@ import numpy as np
 
 from asrkit.adapt.fmllr import FmllrPrior
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
-from asrkit.adapt.sat import learn_prior, train_adaptively
+from asrkit.adapt.sat import learn_prior, matrices_of, train_adaptively, with_transforms
 from asrkit.adapt.vtln import estimate_warp
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar
 from asrkit.decode.mmi import accumulate_mmi, estimate_mmi
@@ -16,9 +16,10 @@ from asrkit.errors import AsrkitError
 from asrkit.features.mfcc import compute_warped_mfccs
 from asrkit.hmm.alignment import word_spans
 from asrkit.io.audio import read_audio
+from asrkit.io.files import load_arrays, save_arrays
 from asrkit.lang.lexicon import write_lexicon
-from asrkit.lang.ngram import estimate_ngram
-from asrkit.model.acoustic import combine
+from asrkit.lang.ngram import NGrams, build_ngram, estimate_ngram
+from asrkit.model.acoustic import FORMAT_VERSION, combine
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Shard
 from asrkit.model.train import total
@@ -33,6 +34,8 @@ from asrkit.tree.tree import STATES
 
 ADAPTATION_FILE = "adaptation.npz"
 LEXICON_FILE = "lexiconp.txt"
+_TRANSFORMS_FILE = "training_transforms.npz"
+_MAX_RIVAL_WORDS = 1000
 _WARPS = np.linspace(0.85, 1.15, 11)
 _WARP_UTTERANCES = 300
 
@@ -63,9 +66,11 @@ def adaptively_trained(trainer: Trainer, spec: Spec, start: Done) -> Done:
     def make(folder: Path) -> list[float]:
         trainer.announce(f"Training {spec.name} adaptively")
         shards = trainer.shards(spec.augmented)
-        trained = train_adaptively(load_model(start), shards, spec.train, settings.fmllr, trainer.jobs, settings.seed)
-        trained.first_pass.save(folder / MODEL_FILE)
-        trained.adaptation.save(folder / ADAPTATION_FILE)
+        model = load_model(start)
+        adaptation, matrices = train_adaptively(model, shards, spec.train, settings.fmllr, trainer.jobs, settings.seed)
+        model.save(folder / MODEL_FILE)
+        adaptation.save(folder / ADAPTATION_FILE)
+        save_arrays(folder / _TRANSFORMS_FILE, FORMAT_VERSION, {"matrices": matrices})
         return start.value
 
     return trainer.step(5, _name(start, "sat"), [start.key, settings.fmllr], make)
@@ -79,7 +84,7 @@ def with_fmllr(trainer: Trainer, spec: Spec, start: Done, per_speaker: bool) -> 
         model, shards, jobs = load_model(start), trainer.shards(spec.augmented), trainer.jobs
         plain = FrameAdaptation(model, FmllrPrior.plain(model), config, per_speaker=True)
         adapted = jobs.keep(adapt_shard, shards, jobs.keep(align_shard, shards, model=model), adaptation=plain)
-        prior = learn_prior(adapted, plain.prior, config, jobs)
+        prior = learn_prior(matrices_of(adapted, jobs), plain.prior, config)
         model.save(folder / MODEL_FILE)
         replace(plain, prior=prior, per_speaker=per_speaker).save(folder / ADAPTATION_FILE)
         return start.value
@@ -111,10 +116,26 @@ def with_vtln(trainer: Trainer, start: Done) -> Done:
 
 
 def _rival_grammar(task: Task) -> Grammar:
-    """A weak grammar, so that MMI meets many rivals: one word, or a unigram of the training text."""
-    clips, lexicon = task.trainer.speech.clips, task.corpus.lexicon
-    isolated = all(len(clip.words) == 1 for clip in clips)
-    return Grammar(estimate_ngram(([word for word in clip.words if word in lexicon] for clip in clips), 1), isolated)
+    """A weak grammar, so that MMI meets many rivals: the task's own unigrams or, if those are many, the text's."""
+    clips, lexicon, ngram = task.trainer.speech.clips, task.corpus.lexicon, task.words.grammar.ngram
+    sentences = [[word for word in clip.words if word in lexicon] for clip in clips]
+    isolated = task.words.grammar.isolated and all(len(clip.words) == 1 for clip in clips)
+    if len(ngram.words) > _MAX_RIVAL_WORDS or not all(word in ngram.word_ids for words in sentences for word in words):
+        return Grammar(estimate_ngram(sentences, 1), isolated)
+    size = len(ngram.words)
+    unigrams = NGrams(np.arange(size)[:, None], ngram.arc_logprob[:size], np.zeros(size))
+    return Grammar(build_ngram(ngram.words, [unigrams]), isolated)
+
+
+def _shards_for(trainer: Trainer, spec: Spec, start: Done) -> list[Shard]:
+    """The training shards as a model sees them: adapted, if it was trained adaptively."""
+    shards, path = trainer.shards(spec.augmented), start.folder / _TRANSFORMS_FILE
+    if not path.exists():
+        return shards
+    ends = np.cumsum([len(shard.speaker_starts) - 1 for shard in trainer.local_shards(spec.augmented)])
+    return trainer.jobs.keep(
+        with_transforms, shards, np.split(load_arrays(path, FORMAT_VERSION)["matrices"], ends[:-1])
+    )
 
 
 def discriminative(task: Task, spec: Spec, start: Done, decode: DecodeConfig, passes: int) -> Done:
@@ -125,15 +146,22 @@ def discriminative(task: Task, spec: Spec, start: Done, decode: DecodeConfig, pa
     previous = discriminative(task, spec, start, decode, passes - 1)
 
     def make(folder: Path) -> list[float]:
-        trainer.announce(f"Boosted MMI of {spec.name}, pass {passes}")
-        model = load_model(previous)
+        trainer.announce(f"Boosted MMI of {start.folder.name}, pass {passes}")
+        first_pass, adaptation = load_model(previous), load_adaptation(previous)
+        model = adaptation.model if adaptation else first_pass
         decoder = Decoder.build(_rival_grammar(task), trainer.corpus.lexicon, model)
-        shards: list[Shard] = trainer.shards(spec.augmented)
-        stats = total(accumulate_mmi, trainer.jobs, shards, model=model, decoder=decoder, decode=decode, config=config)
-        estimate_mmi(model, stats, config).save(folder / MODEL_FILE)
+        # Each pass takes another share of augmented data, as large as the original data.
+        shares = 1 + spec.augmented * len(trainer.corpus.copies)
+        shared = {"decoder": decoder, "decode": decode, "config": config, "clips": slice(passes % shares, None, shares)}
+        stats = total(accumulate_mmi, trainer.jobs, _shards_for(trainer, spec, start), model=model, **shared)
+        model = estimate_mmi(model, stats, config)
+        (first_pass if adaptation else model).save(folder / MODEL_FILE)
+        if adaptation:
+            replace(adaptation, model=model).save(folder / ADAPTATION_FILE)
         return start.value
 
-    return trainer.step(4, _name(start, f"mmi-{passes}"), [previous.key, config, decode], make)
+    stage = 5 if (start.folder / ADAPTATION_FILE).exists() else 4
+    return trainer.step(stage, _name(start, f"mmi-{passes}"), [previous.key, task.words.key, config, decode], make)
 
 
 def whole_words(trainer: Trainer) -> Done:

@@ -79,7 +79,7 @@ def _estimate_lde(trainer: "Trainer", spec: "Spec", pipeline: FeaturePipeline, t
 def estimate_transform(trainer: "Trainer", spec: "Spec") -> Done:
     """Write transform.npz. For `mhlda` the step's value is a picture of its subspaces."""
     settings, shapes, pipeline = trainer.settings, trainer.settings.transforms, trainer.input_pipeline(spec)
-    is_spliced = spec.spliced and trainer.corpus.wants_deltas
+    is_spliced = spec.context > 0 and trainer.corpus.wants_deltas
     n_frames = 2 * pipeline.context + 1 if is_spliced else 1
     config = changed(settings.hlda, form=spec.form, smoothness=settings.hlda.smoothness * is_spliced)
     most_classes = max(_MAX_STATS_BYTES // bytes_per_class(pipeline.dim), 2)
@@ -89,7 +89,7 @@ def estimate_transform(trainer: "Trainer", spec: "Spec") -> Done:
     rows_each = min(shapes.environment_dim, max(1, pipeline.dim // 4))
     given = shapes.mhlda_dim if kinds else shapes.hlda_dim
     spare = pipeline.dim - rows_each * len(kinds)
-    dim = min(shapes.spliced_dim, spare) if spec.spliced else given or default_dim(pipeline.dim, rows_each * len(kinds))
+    dim = min(spec.dim, spare) if spec.dim else given or default_dim(pipeline.dim, rows_each * len(kinds))
 
     def make(folder: Path) -> object:
         trainer.announce(f"Estimating {name}")
@@ -135,7 +135,7 @@ def estimate_transform(trainer: "Trainer", spec: "Spec") -> Done:
 
     parts = [
         spec.transform,
-        spec.spliced and "spliced",
+        spec.dim and f"{2 * spec.context + 1}x{spec.dim}",
         spec.form == "full" and "full",
         spec.pdfs,
         spec.augmented and "augmented",

@@ -12,7 +12,7 @@ from asrkit.decode.decoder import DecodeConfig
 from asrkit.io.files import read_lines, write_text
 from asrkit.recognizer import TUNED, Recognizer, Tuned, load_speakers, write_json
 from asrkit.steps import derive, enrol
-from asrkit.steps.best import Choice, adapted_start, choose_best, choose_best_adapted, mmi_passes, tied_spec
+from asrkit.steps.best import Choice, best_start, choose_best, mmi_passes, tied_pdfs
 from asrkit.steps.corpus import Speech
 from asrkit.steps.recognise import Tuner, recognise, recognizer_of
 from asrkit.steps.splits import Split
@@ -73,11 +73,13 @@ class Experiment:
     def candidates(self, parts: Parts) -> list[Spec]:
         """The models that a composed name may stand for: one for each covariance form, where that is open."""
         settings, augmented = self.settings, self.settings.transforms.augmented
-        spec = Spec(parts.plain_name, settings.train, settings.cmn, parts.transform, parts.spliced, augmented=augmented)
+        spec = Spec(parts.plain_name, settings.train, settings.cmn, parts.transform, augmented=augmented)
+        if parts.spliced:
+            spec = changed(spec, context=settings.transforms.context, dim=settings.transforms.spliced_dim)
         if parts.plain_name == "base":
             return [changed(spec, augmented=False)]
         if parts.tied:
-            spec = changed(spec, train=settings.tied.train, pdfs=tied_spec(self.task.trainer).pdfs)
+            spec = changed(spec, train=settings.tied.train, pdfs=tied_pdfs(self.task.trainer))
         if parts.transform not in ("hlda", "mhlda", "integ"):
             return [spec]
         forms = _FORMS if settings.transforms.choose_form else [settings.hlda.form]
@@ -97,10 +99,8 @@ class Experiment:
 
     def _choice(self, name: str) -> Choice:
         settings = self.settings
-        if name == "best":
-            return choose_best(self.tuner, self.task.trainer)
-        if name == "best-adapted":
-            return choose_best_adapted(self.tuner, self.task.trainer)
+        if name in ("best", "best-adapted"):
+            return choose_best(self.tuner, self.task.trainer, adapted=name == "best-adapted")
         if name == "whole-word":
             return Choice(lambda task: derive.whole_words(task.trainer), self.base_weights)
         if name == "base-wide":
@@ -114,7 +114,7 @@ class Experiment:
             )
         parts = parts_of(name) or Parts(False, False, "none", "")
         spec, decode, details = self.chosen_spec(parts)
-        passes = mmi_passes(self.tuner, spec, decode) if parts.extra == "mmi" else 0
+        passes = mmi_passes(self.tuner, spec, self.tuner.trainer.model(spec), decode) if parts.extra == "mmi" else 0
         extras: dict[str, Callable[[Task, Done], Done]] = {
             "": lambda task, done: done,
             "mmi": lambda task, done: derive.discriminative(task, spec, done, decode, passes),
@@ -134,7 +134,7 @@ class Experiment:
         """Do stage 4's share of the systems that stage 5 finishes."""
         for name in names:
             if name == "best-adapted":
-                self.task.trainer.model(adapted_start(self.tuner, self.task.trainer)[0])
+                self.task.trainer.model(best_start(self.tuner, self.task.trainer)[0])
             elif name.startswith("mllr"):
                 self.base_weights  # noqa: B018  Asking for them tunes them.
             elif (parts := parts_of(name)) and self.stage_of(name) == 5:

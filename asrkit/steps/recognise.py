@@ -1,5 +1,6 @@
 """Recognising a set of utterances with a trained step's model, and tuning on development speakers."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,15 +61,25 @@ class Tuner:
 
     def error_rate(self, done: Done, decode: DecodeConfig, stage: int = 4) -> float:
         """In percent."""
+        errors, words = self.errors(done, decode, stage)
+        return 100 * errors / max(words, 1)
+
+    def clearly_better(self, first: Done, second: Done, decode: DecodeConfig, stage: int = 4) -> bool:
+        """Whether the first model wins by more than the root of the errors, which a new seed alone can give."""
+        fewer, more = (self.errors(done, decode, stage)[0] for done in (first, second))
+        return more - fewer > math.sqrt(more)
+
+    def errors(self, done: Done, decode: DecodeConfig, stage: int = 4) -> tuple[int, int]:
+        """The errors, and the words of the references."""
         task, language = self.task, self.task.scored
 
-        def make(_: Path) -> float:
+        def make(_: Path) -> tuple[int, int]:
             if not self._loaded or self._loaded[0] != done.key:
                 self._loaded = done.key, recognizer_of(done, language, task, decode)
             references = self._references = self._references or task.references(self.dev)
             heard = task.mapped(recognise(self._loaded[1], self.dev.clips, self.trainer.jobs, decode))
             errors = sum(count_errors(words, heard[key]) for key, words in references.items())
-            return 100 * errors / max(sum(map(len, references.values())), 1)
+            return errors, sum(map(len, references.values()))
 
         name = f"dev/{done.folder.name}@{decode.lm_weight:g},{decode.word_penalty:g}"
         return self.trainer.step(

@@ -84,11 +84,22 @@ class TiedConfig(Config, frozen=True):
         mixtures=4,
         silence_mixtures=32,
         frames_per_gaussian=50,
-        passes=4,
+        passes=3,
         updates=3,
         variance_floor=0.1,
         variance_prior=30,
     )
+
+
+class BestConfig(Config, frozen=True):
+    """`best` and `best-adapted`, which also follow `copies`, [tied], [mmi] and [fmllr]."""
+
+    context: Annotated[int, Meta(ge=0, le=15, description="Frames spliced on either side.")] = 5
+    dim: Annotated[int, Meta(ge=1, description="Rows that LDA keeps.")] = 56
+    mixtures: Annotated[int, Meta(ge=1, le=128, description="Most Gaussians a state; doubled from three hours.")] = 8
+    alternatives: Annotated[
+        tuple[Literal["smaller", "no-cmn"], ...], Meta(description="Changes to try on development speakers.")
+    ] = ("smaller", "no-cmn")
 
 
 class Settings(Config, frozen=True):
@@ -117,6 +128,7 @@ class Settings(Config, frozen=True):
     hlda: HldaConfig = HldaConfig()
     lde: LdeConfig = LdeConfig()
     tied: TiedConfig = TiedConfig()
+    best: BestConfig = BestConfig()
     mmi: MmiConfig = MmiConfig()
     mllr: MllrConfig = MllrConfig()
     fmllr: FmllrConfig = FmllrConfig()

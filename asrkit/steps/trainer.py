@@ -13,14 +13,17 @@ from msgspec.structs import replace as changed
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import Cmn, FeaturePipeline
+from asrkit.hmm.durations import estimate_durations
 from asrkit.io.files import load_arrays, save_arrays, write_text
 from asrkit.model.acoustic import FORMAT_VERSION, AcousticModel
 from asrkit.model.align import Alignment, align_shard
 from asrkit.model.shards import RESIDENT_FRAMES, Shard, make_shards
+from asrkit.model.statistics import duration_stats, tree_stats
 from asrkit.model.train import TrainConfig, Training, total, train
 from asrkit.progress import log
 from asrkit.steps.corpus import COPY_MARK, Corpus, Speech
 from asrkit.steps.work import Done, digest
+from asrkit.tree.build import build_tree
 from asrkit.tree.tree import STATES, Tree
 
 Transform = Literal["none", "hlda", "mhlda", "integ", "lda-mllt", "slde"]
@@ -35,10 +38,12 @@ class Spec(Config, frozen=True):
     train: TrainConfig
     cmn: Cmn
     transform: Transform = "none"
-    spliced: bool = False
+    context: int = 0  # frames spliced on either side, in place of deltas
+    dim: int = 0  # rows kept of spliced frames
     form: Literal["diagonal", "full"] = "diagonal"
     pdfs: int = 0  # tied states; 0 for monophones
     augmented: bool = False
+    durations: bool = False
 
 
 def load_model(done: Done) -> AcousticModel:
@@ -178,9 +183,6 @@ class Trainer:
         word_positions = self.settings.corpus.unit == "word"
 
         def make(folder: Path) -> None:
-            from asrkit.model.statistics import tree_stats
-            from asrkit.tree.build import build_tree
-
             columns = self.shards(spec.augmented), self.alignments(spec.augmented)
             stats = total(tree_stats, self.jobs, *columns, pipeline=self.corpus.base_pipeline())
             tree = build_tree(stats, len(self.corpus.phones), spec.pdfs, min_frames, word_positions)
@@ -194,8 +196,8 @@ class Trainer:
 
     def input_pipeline(self, spec: Spec) -> FeaturePipeline:
         """The frames that a spec's transform acts on."""
-        if spec.spliced and self.corpus.wants_deltas:
-            return FeaturePipeline.spliced(self.corpus.input_dim, self.settings.transforms.context, spec.cmn)
+        if spec.context and self.corpus.wants_deltas:
+            return FeaturePipeline.spliced(self.corpus.input_dim, spec.context, spec.cmn)
         return replace(self.corpus.base_pipeline(), cmn=spec.cmn)
 
     def pipeline(self, spec: Spec) -> tuple[str, FeaturePipeline]:
@@ -219,9 +221,13 @@ class Trainer:
             self.announce(f"Training {spec.name}")
             untrained = AcousticModel.untrained(self.corpus.phones, pipeline, tree)
             columns = self.shards(spec.augmented), self.alignments(spec.augmented)
-            return list(self.run_training(folder, untrained, *columns, spec.train).curve)
+            model, curve = self.run_training(folder, untrained, *columns, spec.train)
+            if spec.durations:
+                stats = total(duration_stats, self.jobs, self.shards(spec.augmented), model=model, beam=spec.train.beam)
+                replace(model, durations=estimate_durations(stats, tree)).save(folder / MODEL_FILE)
+            return list(curve)
 
-        inputs = [self.aligned(spec.augmented).key, tree_key, pipeline_key, spec.train]
+        inputs = [self.aligned(spec.augmented).key, tree_key, pipeline_key, spec.train, spec.durations]
         return self.step(4, f"train/{spec.name}", inputs, make)
 
 
