@@ -23,7 +23,7 @@ from asrkit.scoring import count_errors
 from asrkit.transforms.stats import ClassStats
 from asrkit.tree.build import TreeStats, build_tree
 
-CONFIG = TrainConfig(mixtures=2, beam=1000, variance_prior=0)
+CONFIG = TrainConfig(mixtures=2, silence_mixtures=2, beam=1000, variance_prior=0)
 
 
 @pytest.fixture(scope="module")

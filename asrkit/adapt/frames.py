@@ -58,7 +58,7 @@ def adapt_shard(
 ) -> Shard:
     """The shard with new transforms.
 
-    The first Gaussian posteriors come from its present frames under `aligner`, which by default is the adaptation's model.
+    The first Gaussian posteriors come from its present frames under `aligner`, by default the adaptation's model.
     """
     model, config, gmm = adaptation.model, adaptation.config, adaptation.model.gmm
     bounds = shard.bounds[shard.speaker_starts] if adaptation.per_speaker else shard.bounds

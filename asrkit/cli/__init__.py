@@ -1,5 +1,7 @@
 """The `asrkit` command. Its modules import only click at the top, so that `--help` is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -27,6 +29,9 @@ def main(command: click.Command = asrkit) -> None:
     # Work is shared out by shard, so BLAS threads would only compete, and would make sums depend on the core count.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[variable] = "1"
+    # Importing numba makes many objects that live to the end. Sweeping them, also at exit, costs a tenth of a second.
+    gc.set_threshold(200_000, 50, 50)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("asrkit")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

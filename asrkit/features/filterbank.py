@@ -4,16 +4,17 @@ LANES frames are transformed side by side. Every inner loop runs across those fr
 radix-2 FFT becomes vector instructions. That is several times as fast as a library FFT on one frame after another.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from asrkit.compiled import kernel
 
 LANES = 64
 PREEMPHASIS = np.float32(0.97)
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_kernel = partial(kernel, fastmath={"contract"})
 
 
 class Plan(NamedTuple):

@@ -26,18 +26,18 @@ class TrainConfig(Config, frozen=True):
     """Viterbi training. A pass aligns the data, then updates the mixtures a few times."""
 
     mixtures: Annotated[int, Meta(ge=1, le=256, description="Gaussians a state.")] = 16
-    silence_mixtures: Annotated[int, Meta(ge=0, le=256, description="Gaussians a state of silence, if more.")] = 0
+    silence_mixtures: Annotated[int, Meta(ge=0, le=256, description="Gaussians a state of silence, if more.")] = 48
     frames_per_gaussian: Annotated[
         float, Meta(ge=1, description="A state with less data than this for each Gaussian gets fewer.")
     ] = 10
-    flat_passes: Annotated[int, Meta(ge=0, description="Passes with one Gaussian a state, after a flat start.")] = 4
-    passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 9
-    updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 2
-    beam: Annotated[float, Meta(gt=0, description="Alignment beam, in log-likelihood at 39 dimensions.")] = 100
-    variance_floor: Annotated[float, Meta(ge=0, le=1, description="As a share of all frames' variance.")] = 0.01
+    flat_passes: Annotated[int, Meta(ge=0, description="Passes with one Gaussian a state, after a flat start.")] = 3
+    passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 12
+    updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 3
+    beam: Annotated[float, Meta(gt=0, description="Alignment beam, in log-likelihood at 39 dimensions.")] = 90
+    variance_floor: Annotated[float, Meta(ge=0, le=1, description="As a share of all frames' variance.")] = 0.05
     variance_prior: Annotated[
         float, Meta(ge=0, description="Imaginary frames that draw a variance toward its state's mean variance.")
-    ] = 0
+    ] = 20
 
 
 @dataclass

@@ -11,6 +11,7 @@ _WIDEST_SPREAD = 300  # between wanted eigenvalues; past it, float32 blurs the s
 _MORE_STEPS = 8
 
 
+# Not a `kernel`: its matrix products need the SciPy BLAS that numba's own cache loads.
 @njit(cache=True, nogil=True)
 def _extend(
     matrix: np.ndarray, basis: np.ndarray, diagonal: np.ndarray, below: np.ndarray, start: int, stop: int

@@ -6,9 +6,9 @@ Unlike the other transforms, LDE has no statistics that add up over shards: its 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 from scipy.linalg import eigh
 
+from asrkit.compiled import kernel
 from asrkit.errors import AsrkitError
 from asrkit.jobs import Jobs
 from asrkit.transforms.lanczos import leading_eigenvectors
@@ -20,7 +20,7 @@ SCATTER_FLOOR = 1e-6
 MAX_INPUT_DIM = 4096
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _laplacian_product(tokens: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """L X, for the Laplacian L of the graph that joins i and j once if either lists the other."""
     product = np.zeros_like(tokens)

@@ -1,8 +1,8 @@
 """Exact nearest-neighbour search in bounded memory, and partitions that keep its time linear."""
 
 import numpy as np
-from numba import njit
 
+from asrkit.compiled import kernel
 from asrkit.errors import AsrkitError
 
 # A tile of products takes 2 MB, so it is still in the cache when it is scanned.
@@ -10,7 +10,7 @@ _TILE_QUERIES = 256
 _TILE_REFERENCES = 2048
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _ceiling(row: np.ndarray, k: int, minima: np.ndarray) -> float:
     """A value that at least k entries of the row do not exceed: the kth smallest of the minima of its strands.
 
@@ -31,7 +31,7 @@ def _ceiling(row: np.ndarray, k: int, minima: np.ndarray) -> float:
     return ceiling  # type: ignore[return-value]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _merge_tile(scores: np.ndarray, first: int, indices: np.ndarray, best: np.ndarray) -> None:
     """Insert a tile's scores into each query's ascending list `best`. Its columns are references from `first` on."""
     k = best.shape[1]
@@ -56,7 +56,7 @@ def _merge_tile(scores: np.ndarray, first: int, indices: np.ndarray, best: np.nd
                 kept_indices[place] = first + column
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _exclude_groups(scores: np.ndarray, query_groups: np.ndarray, reference_groups: np.ndarray) -> None:
     for query, group in enumerate(query_groups):
         row = scores[query]
