@@ -15,12 +15,11 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from measure import measure
+from measure import ASRKIT, fastest
 
 TIMIT_RATE = 16000
 TOLERANCE_MS = 25
 REPEATS = 3
-ASRKIT = [sys.executable, "-m", "asrkit"]
 # PocketSphinx needs a second pass to time phones, which asrkit always does.
 POCKETSPHINX = """
 import sys, wave
@@ -74,11 +73,6 @@ def read_ctm(path: Path) -> Times:
     return times
 
 
-def best_usage(command: list[object]) -> dict[str, float]:
-    """The first run also fills the caches of files and compiled code."""
-    return min(measure(command) for _ in range(REPEATS))._asdict()
-
-
 def run(model: Path, timit_sample: Path, scratch: Path) -> list[dict]:
     """A row for each aligner, then one for each start-up time."""
     data, out = scratch / "timit", scratch / "aligned"
@@ -87,7 +81,7 @@ def run(model: Path, timit_sample: Path, scratch: Path) -> list[dict]:
     for name, detail in (("PocketSphinx, words and phones", "phones"), ("PocketSphinx, words only", "words")):
         ctm = scratch / f"pocketsphinx-{detail}.ctm"
         aligners[name] = [sys.executable, "-c", POCKETSPHINX, data, ctm, detail], ctm
-    rows = [{"name": name, **best_usage(command)} for name, (command, _) in aligners.items()]
+    rows = [{"name": name, **fastest(command, REPEATS)._asdict()} for name, (command, _) in aligners.items()]
     found = [read_ctm(ctm) for _, ctm in aligners.values()]
     aligned = [{key for key in truth if len(times[key]) == len(truth[key])} for times in found]
     common = sorted(set.intersection(*aligned))
@@ -100,7 +94,9 @@ def run(model: Path, timit_sample: Path, scratch: Path) -> list[dict]:
         "asrkit --help": ["--help"],
         "asrkit transcribe, one file": ["transcribe", model, min(data.glob("*.wav"))],
     }
-    return rows + [{"name": name, **best_usage([*ASRKIT, *arguments])} for name, arguments in starts.items()]
+    return rows + [
+        {"name": name, **fastest([*ASRKIT, *arguments], REPEATS)._asdict()} for name, arguments in starts.items()
+    ]
 
 
 if __name__ == "__main__":

@@ -84,10 +84,10 @@ class Kaldi:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text)
         for name, utterances in sets.items():
-            own = [self._plain_wav(item if per_speaker else item._replace(speaker=item.id)) for item in utterances]
+            own = [self.plain_wav(item if per_speaker else item._replace(speaker=item.id)) for item in utterances]
             write_data_dir(self.folder / "data" / name, own)
 
-    def _plain_wav(self, utterance: Utterance) -> Utterance:
+    def plain_wav(self, utterance: Utterance) -> Utterance:
         """Kaldi reads only 16-bit WAV, at paths without spaces. Converting is not counted against it."""
         import soundfile
 
@@ -130,6 +130,12 @@ class Kaldi:
             f"{exp}/graph data/test {exp}/decode; "
             f"steps/score_kaldi.sh data/test {exp}/graph {exp}/decode",
         )
+
+    def size(self, system: str) -> tuple[int, int]:
+        """A model's pdfs and Gaussians."""
+        self.run(f"size-{system}", f"gmm-info exp/{system}/final.mdl >exp/{system}/info")
+        facts = dict(line.rsplit(" ", 1) for line in (self.folder / "exp" / system / "info").read_text().splitlines())
+        return int(facts["number of pdfs"]), int(facts["number of gaussians"])
 
     def hypotheses(self, system: str) -> dict[str, list[str]]:
         self.decode(system)

@@ -2,10 +2,15 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+ASRKIT = [sys.executable, "-m", "asrkit"]
 
 
 class Usage(NamedTuple):
@@ -33,3 +38,23 @@ def measure(command: Sequence[object], **options: Any) -> Usage:
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read()[-3000:].decode(errors='replace')}")
     return Usage(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def fastest(command: Sequence[object], repeats: int = 2, **options: Any) -> Usage:
+    """The quickest of a few runs, which leaves out compiling."""
+    return min(measure(command, **options) for _ in range(repeats))
+
+
+def versus(ours: Usage, theirs: Usage) -> dict[str, float]:
+    return {
+        "seconds": round(ours.seconds, 2),
+        "peer_seconds": round(theirs.seconds, 2),
+        "speedup": round(theirs.seconds / ours.seconds, 1),
+        "peak_mb": round(ours.peak_mb),
+        "peer_peak_mb": round(theirs.peak_mb),
+    }
+
+
+def side_by_side(scripts: Iterable[str]) -> str:
+    """A bash script that runs these at once, and fails if one does."""
+    return "".join(f"({script}) & jobs+=($!); " for script in scripts) + 'for job in "${jobs[@]}"; do wait "$job"; done'

@@ -13,16 +13,14 @@ whereas asrkit's classes are the labels given, here pdfs.
 
 import json
 import os
-import resource
 import shlex
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import click
+from measure import measure, side_by_side
 
 from asrkit.jobs import available_cores
 
@@ -36,17 +34,8 @@ def _shell(scripts: list[str], folder: Path) -> tuple[float, float]:
     """Run scripts side by side, and return the seconds of wall clock and of CPU."""
     path = os.pathsep.join(filter(None, [os.environ.get("KALDI_BIN"), os.environ["PATH"]]))
     environment = {**os.environ, "PATH": path, "LC_ALL": "C", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    with (folder / "log").open("w") as log:
-        jobs = [
-            subprocess.Popen(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=environment, stderr=log)
-            for script in scripts
-        ]
-        statuses = [job.wait() for job in jobs]
-    wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    if any(statuses):
-        raise click.ClickException(f"{scripts[0]} failed:\n{(folder / 'log').read_text()}")
-    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    usage = measure(["bash", "-eo", "pipefail", "-c", side_by_side(scripts)], cwd=folder, env=environment)
+    return usage.seconds, usage.cpu_seconds
 
 
 def _best(scripts: list[str], folder: Path) -> tuple[float, float]:
