@@ -34,7 +34,7 @@ def corpus_rows(name: str, source: Path, out: Path, wanted: set[str], timit_samp
         if work in wanted:
             yield from getattr(both, work)()
     if "transforms" in wanted:
-        both.kaldi.train("lda-mllt")
+        both.kaldi.align("mono")
         yield from transforms.run(both.kaldi.folder, out / "transforms")
     if name == "an4" and "recipes" in wanted:
         for systems in (",".join(PAPER_SYSTEMS), "best,best-adapted"):

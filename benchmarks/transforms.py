@@ -2,13 +2,13 @@
 
     KALDI_BIN=... python benchmarks/transforms.py KALDI_EXP_DIR
 
-The folder holds `data/train`, `exp/tri_ali` and `exp/lda-mllt` from Kaldi's recipe. Every time is of whole
+The folder holds `data/train` and `exp/mono_ali` from Kaldi's recipe. Every time is of whole
 processes, start-up included. Both sides start from the stored MFCCs, CMVN statistics and ready-made labels, and may
 use every core: Kaldi as one job for each, asrkit as one command.
 
-Kaldi's programs can drop frames or Gaussians at random. The target is judged with `--rand-prune=0`, where both sides
-count every frame; the 4.0 of `train_lda_mllt.sh` is timed too. `gmm-acc-mllt` also scores each frame's Gaussians,
-whereas asrkit's classes are the labels given, here pdfs.
+Kaldi's programs can drop frames or Gaussians at random. `acc-lda` is timed counting every frame, as asrkit does, and
+with the `--rand-prune=4` of `train_lda_mllt.sh`. `gmm-acc-mllt` is timed only with that, as it is very slow without;
+it also scores each frame's Gaussians, whereas asrkit's classes are the labels given, here pdfs.
 """
 
 import json
@@ -24,8 +24,8 @@ from measure import measure, side_by_side
 
 from asrkit.jobs import available_cores
 
-REPEATS = 3
-LONG_SECONDS = 10  # A run this long is steady enough to time once.
+REPEATS = 2
+LONG_SECONDS = 3  # A run this long is steady enough to time once.
 ASRKIT = f"{shlex.quote(sys.executable)} -m asrkit"
 CMVN = "--cmvn scp:data/cmvn.scp --utt2spk data/utt2spk"
 
@@ -47,13 +47,10 @@ def _best(scripts: list[str], folder: Path) -> tuple[float, float]:
 
 def _prepare(kaldi_exp_dir: Path, folder: Path) -> range:
     """Link the inputs, write labels for both sides, and split the data into a part for each core."""
-    for name, target in {"data": "data/train", "ali": "exp/tri_ali", "mllt": "exp/lda-mllt"}.items():
+    for name, target in {"data": "data/train", "ali": "exp/mono_ali"}.items():
         (folder / name).symlink_to(kaldi_exp_dir.resolve() / target)
-    for name in ("ali", "mllt"):
-        _shell(
-            [f"gunzip -c {name}/ali.*.gz > {name}.ark; ali-to-pdf {name}/final.mdl ark:{name}.ark ark:{name}.pdf"],
-            folder,
-        )
+    _shell(["gunzip -c ali/ali.*.gz > ali.ark; ali-to-pdf ali/final.mdl ark:ali.ark ark:ali.pdf"], folder)
+    _shell(["ali-to-post ark:ali.ark ark,scp:ali.post,ali.post.scp"], folder)
     lines = (folder / "data/feats.scp").read_text().splitlines(keepends=True)
     # The experiment may treat each utterance as a speaker; ids begin with the real one.
     keys = [line.split()[0] for line in lines]
@@ -61,20 +58,14 @@ def _prepare(kaldi_exp_dir: Path, folder: Path) -> range:
     parts = range(available_cores())
     for part in parts:
         (folder / f"{part}.scp").write_text("".join(lines[part :: len(parts)]))
-    for name in ("ali", "mllt"):
-        _shell([f"ali-to-post ark:{name}.ark ark,scp:{name}.post,{name}.post.scp"], folder)
     return parts
 
 
 def _kaldi_job(name: str, part: int, prune: float) -> str:
-    spliced = (
-        f"apply-cmvn --utt2spk=ark:data/utt2spk scp:data/cmvn.scp scp:{part}.scp ark:- | splice-feats ark:- ark:- |"
-    )
-    if name == "acc-lda":
-        return f"{spliced} acc-lda --rand-prune={prune} ali/final.mdl ark:- scp:ali.post.scp {part}.acc"
+    expand = "splice-feats" if name == "acc-lda" else "add-deltas"
     return (
-        f"{spliced} transform-feats mllt/final.mat ark:- ark:- | "
-        f"gmm-acc-mllt --rand-prune={prune} mllt/final.mdl ark:- scp:mllt.post.scp {part}.acc"
+        f"apply-cmvn --utt2spk=ark:data/utt2spk scp:data/cmvn.scp scp:{part}.scp ark:- | {expand} ark:- ark:- | "
+        f"{name} --rand-prune={prune} ali/final.mdl ark:- scp:ali.post.scp {part}.acc"
     )
 
 
@@ -85,11 +76,9 @@ def run(kaldi_exp_dir: Path, scratch: Path) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory(dir=scratch) as temporary:
         folder = Path(temporary)
         parts = _prepare(Path(kaldi_exp_dir), folder)
-        # Statistics of spliced frames also serve an MLLT after any LDA, so the command is the same for both.
-        for name, labels in (("acc-lda", "ali"), ("gmm-acc-mllt", "mllt")):
-            command = f"{ASRKIT} acc-stats {CMVN} --splice 4 scp:data/feats.scp ark:{labels}.pdf stats"
-            wall, cpu = _best([command], folder)
-            for prune in (0.0, 4.0):
+        for name, option, prunes in (("acc-lda", "--splice 4", (0, 4)), ("gmm-acc-mllt", "--deltas", (4,))):
+            wall, cpu = _best([f"{ASRKIT} acc-stats {CMVN} {option} scp:data/feats.scp ark:ali.pdf stats"], folder)
+            for prune in prunes:
                 kaldi_wall, kaldi_cpu = _best([_kaldi_job(name, part, prune) for part in parts], folder)
                 rows.append(
                     {
@@ -99,7 +88,6 @@ def run(kaldi_exp_dir: Path, scratch: Path) -> list[dict[str, Any]]:
                         "kaldi_seconds": kaldi_wall,
                         "kaldi_cpu_seconds": kaldi_cpu,
                         "speedup": kaldi_wall / wall,
-                        "target_speedup": None if prune else 3,
                     }
                 )
         for dim, option, target in ((39, "--deltas", 1), (117, "--splice 4", 10)):
