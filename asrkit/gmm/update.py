@@ -17,10 +17,13 @@ def variance_floor(stats: GmmStats, share: float) -> np.ndarray:
     return np.maximum(share * variances, 1e-10 * (1 + means**2))
 
 
-def estimate_gmm(gmm: Gmm, stats: GmmStats, floor_share: float, prior_frames: float = 0.0) -> Gmm:
+def estimate_gmm(
+    gmm: Gmm, stats: GmmStats, floor_share: float, prior_frames: float = 0.0, is_whole: bool = True
+) -> Gmm:
     """The M step. Each variance is drawn toward its pdf's mean variance by `prior_frames` imaginary frames.
 
-    A Gaussian with no frames keeps its parameters; a pdf with none becomes the Gaussian of all frames.
+    A Gaussian with no frames keeps its parameters; a pdf with none becomes the Gaussian of all frames, if the
+    statistics are of the whole data.
     """
     means, variances = mean_and_variance(stats.moments)
     counts = stats.counts[:, None]
@@ -28,7 +31,7 @@ def estimate_gmm(gmm: Gmm, stats: GmmStats, floor_share: float, prior_frames: fl
     if prior_frames:
         typical = gmm.sum_by_pdf(counts * variances)[gmm.pdf_of] / np.maximum(pdf_counts, _MIN_COUNT)
         variances = (counts * variances + prior_frames * typical) / (counts + prior_frames)
-    starved, unseen = stats.counts < _MIN_COUNT, pdf_counts[:, 0] < 3 * _MIN_COUNT
+    starved, unseen = stats.counts < _MIN_COUNT, (pdf_counts[:, 0] < 3 * _MIN_COUNT) & is_whole
     means[starved], variances[starved] = gmm.means[starved], gmm.variances[starved]
     means[unseen], variances[unseen] = mean_and_variance(stats.moments.sum(axis=0))
     weights = np.maximum(stats.counts / np.maximum(pdf_counts[:, 0], _MIN_COUNT), _MIN_WEIGHT)

@@ -21,6 +21,9 @@ from asrkit.model.shards import Shard
 from asrkit.progress import progress
 from asrkit.tree.tree import STATES
 
+_WHOLE_PASSES = 3
+_LEAST_PASS_FRAMES, _LEAST_PASS_SHARDS, _PASS_FRAMES_PER_GAUSSIAN = 400_000, 4, 400
+
 
 class TrainConfig(Config, frozen=True):
     """Viterbi training. A pass aligns the data, then updates the mixtures a few times."""
@@ -87,6 +90,16 @@ def _mixture_sizes(frames: np.ndarray, config: TrainConfig, grown: float) -> np.
     return np.rint(final ** min(grown, 1)).astype(int)
 
 
+def _stride(n_frames: int, n_shards: int, n_gaussians: int) -> int:
+    """Into how many parts an early pass may cut the shards, to learn from one part alone."""
+    needed = max(_LEAST_PASS_FRAMES, _PASS_FRAMES_PER_GAUSSIAN * n_gaussians)
+    return max(1, min(n_frames // needed, n_shards // _LEAST_PASS_SHARDS))
+
+
+def _n_frames(shard: Shard) -> int:
+    return int(shard.bounds[-1])
+
+
 def train(
     start: Training,
     shards: Sequence[Shard],
@@ -96,26 +109,31 @@ def train(
     seed: int = 0,
     on_pass: Callable[[Training], None] = lambda training: None,
 ) -> Training:
-    """Train from `alignments` by any earlier model, or from a flat start without them."""
+    """Train from `alignments` by any earlier model, or from a flat start without them.
+
+    With hours of speech, the passes between the first and the last three take turns on parts of it.
+    """
     model, curve = start
     n_flat = config.flat_passes if alignments is None else 0
+    n_passes, n_frames = n_flat + config.passes, total(_n_frames, jobs, shards)
     growing = max(1, round(2 / 3 * config.passes * config.updates))
-    for index in progress(range(len(curve), n_flat + config.passes), "training"):
-        given: Sequence[Alignment | None] = [None] * len(shards)
+    for index in progress(range(len(curve), n_passes), "training"):
+        stride = _stride(n_frames, len(shards), model.gmm.n_gaussians) if 0 < index < n_passes - _WHOLE_PASSES else 1
+        some = shards[index % stride :: stride]
+        given: Sequence[Alignment | None] = [None] * len(some)
         if index == 0:
             given = jobs.keep(flat_start, shards, model=model) if alignments is None else alignments
-        assigned = jobs.keep(_assign, shards, given, model=model, beam=config.beam)
+        assigned = jobs.keep(_assign, some, given, model=model, beam=config.beam)
         for update in range(1 if index < n_flat else config.updates):
-            stats = total(_accumulate, jobs, shards, assigned, model=model)
+            stats = total(_accumulate, jobs, some, assigned, model=model)
             frames = model.gmm.sum_by_pdf(stats.gmm.counts)
             if not frames.any() or not np.isfinite(stats.gmm.moments).all():
                 raise AsrkitError(
                     "No utterance could be aligned to its transcript. Check that the lexicon covers the transcripts, "
                     "and that the audio is long enough for them."
                 )
-            gmm = estimate_gmm(model.gmm, stats.gmm, config.variance_floor, config.variance_prior)
-            is_last = index + 1 == n_flat + config.passes and update + 1 == config.updates
-            if index >= n_flat and not is_last:
+            gmm = estimate_gmm(model.gmm, stats.gmm, config.variance_floor, config.variance_prior, is_whole=stride == 1)
+            if index >= n_flat and (index + 1, update + 1) != (n_passes, config.updates):
                 grown = ((index - n_flat) * config.updates + update + 1) / growing
                 rng = np.random.default_rng([seed, index, update])
                 gmm = split_gaussians(gmm, _mixture_sizes(frames, config, grown), rng)

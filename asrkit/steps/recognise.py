@@ -21,7 +21,7 @@ from asrkit.steps.trainer import load_model
 from asrkit.steps.work import Done, digest
 
 _LM_WEIGHTS = (3.0, 4.5, 6.5, 9.0, 12.0, 16.0, 21.0, 28.0)
-_PENALTIES = (-20.0, 20.0)
+_PENALTIES = (-1.25, 1.25)  # In LM weights.
 
 
 def recognizer_of(done: Done, language: Language, task: Task, decode: DecodeConfig) -> Recognizer:
@@ -88,8 +88,9 @@ class Tuner:
 
     def weights(self, done: Done, stage: int = 4) -> DecodeConfig:
         """The language-model weight, then the word penalty, that suit a model."""
-        start = self.trainer.settings.decode
-        if self.task.scored.grammar.isolated or not self.trainer.settings.tune_weights:
+        settings = self.trainer.settings
+        start = settings.decode if settings.corpus.unit == "word" else settings.phone_decode
+        if self.task.scored.grammar.isolated or not settings.tune_weights:
             return start
 
         def smoothed(index: int) -> float:
@@ -102,6 +103,8 @@ class Tuner:
             while 0 <= index + step < len(_LM_WEIGHTS) and smoothed(index + step) < smoothed(index):
                 index += step
         chosen = changed(start, lm_weight=_LM_WEIGHTS[index])
-        rivals = [changed(chosen, word_penalty=start.word_penalty + penalty) for penalty in _PENALTIES]
+        rivals = [
+            changed(chosen, word_penalty=start.word_penalty + penalty * chosen.lm_weight) for penalty in _PENALTIES
+        ]
         rival = min(rivals, key=lambda config: self.error_rate(done, config, stage))
         return rival if self.error_rate(done, rival, stage) < 0.97 * self.error_rate(done, chosen, stage) else chosen

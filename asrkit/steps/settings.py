@@ -44,6 +44,7 @@ class CorpusConfig(Config, frozen=True):
         Meta(description="Without --lm. `auto` is one word an utterance if every training transcript is one word."),
     ] = "auto"
     ngram_order: Annotated[int, Meta(ge=1, le=9, description="Of n-gram models made from the training text.")] = 3
+    phone_ngram_order: Annotated[int, Meta(ge=1, le=9, description="Of the phone model, where `unit` is phone.")] = 2
     unit: Annotated[
         Literal["word", "phone"], Meta(description="`phone` decodes with a phone n-gram, and scores phones.")
     ] = "word"
@@ -133,6 +134,7 @@ class Settings(Config, frozen=True):
     mllr: MllrConfig = MllrConfig()
     fmllr: FmllrConfig = FmllrConfig()
     decode: DecodeConfig = DecodeConfig()
+    phone_decode: DecodeConfig = DecodeConfig(beam=70, lm_weight=6.5)
     tune_weights: Annotated[bool, Meta(description="Choose lm_weight and word_penalty on development speakers.")] = True
     whole_word: WholeWordConfig = WholeWordConfig()
     phone_pairs: PhonePairsConfig = PhonePairsConfig()

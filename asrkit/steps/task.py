@@ -98,9 +98,9 @@ class Task:
 
         def make() -> NGramModel:
             spelled = self._spelled(self.trainer.local_shards(), self.trainer.alignments())
-            return estimate_ngram(spelled.values(), self.config.ngram_order, lexicon)
+            return estimate_ngram(spelled.values(), self.config.phone_ngram_order, lexicon)
 
-        return self._language("phones", lexicon, False, [self.trainer.base.key, self.config.ngram_order], make)
+        return self._language("phones", lexicon, False, [self.trainer.base.key, self.config.phone_ngram_order], make)
 
     def _spelled(self, shards: Sequence[Shard], alignments: Sequence[Alignment]) -> Transcripts:
         """Each clip's phones, with the pronunciations that alignment chose, or else the first."""
