@@ -108,7 +108,8 @@ def test_wrong_words_get_lower_confidences(model, tiny_corpus):
         steps = align_words(each.transcript, result.text.split()).replace("D", "")
         for step, word in zip(steps, result.words, strict=True):
             confidences[step in "SI"].append(word.confidence)
-    assert np.mean(confidences[True]) < np.mean(confidences[False]) - 0.1
+    doubts = {wrong: 1 - np.mean(values) for wrong, values in confidences.items()}
+    assert doubts[True] > 3 * doubts[False]
 
 
 def test_the_vocabulary_changes(model, examples, tmp_path):

@@ -70,6 +70,8 @@ def adapt_shard(
     table = np.column_stack([gmm.means / gmm.variances, 1 / gmm.variances, np.ones(gmm.n_gaussians)])
     frames = (replace(shard, transforms=None) if shard.transforms else shard).frames(model.pipeline)[rows]
     cuts, scorer = np.searchsorted(rows, bounds), (aligner or model).gmm
+    if not np.array_equal(scorer.starts, gmm.starts):
+        raise AsrkitError("The first-pass and the adapted model have different Gaussians. Copy the whole model again.")
     matrices = shard.transforms.matrices if shard.transforms else None
     for _ in range(1 if len(adaptation.warps) else config.updates):
         expected = expect(

@@ -44,10 +44,12 @@ def train_adaptively(
     The speaker-independent model that this starts from serves for a first pass: their Gaussians still correspond.
     """
     prior, brief = FmllrPrior.plain(model), changed(config, updates=1)
+    # Asking for one Gaussian a state splits none.
+    schedule = changed(train_config, passes=1, updates=2, mixtures=1, silence_mixtures=0)
     alignments = jobs.keep(align_shard, shards, model=model, beam=train_config.beam)
     for _ in range(config.training_rounds):
         shards = jobs.keep(adapt_shard, shards, alignments, adaptation=FrameAdaptation(model, prior, brief, True))
-        model = train(Training(model), shards, alignments, changed(train_config, passes=1, updates=2), jobs, seed).model
+        model = train(Training(model), shards, alignments, schedule, jobs, seed).model
     matrices = matrices_of(shards, jobs)
     return FrameAdaptation(model, learn_prior(matrices, prior, config), config, True), matrices
 

@@ -1,6 +1,5 @@
 """Estimate smoothed LDE from Kaldi's features and frame labels."""
 
-import tempfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from asrkit.errors import AsrkitError
+from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.objects import FrameLabels
-from asrkit.io.streams import parse_rspecifier
 from asrkit.jobs import Jobs
 from asrkit.progress import log
-from asrkit.steps.kaldi_stats import Front, _Accumulator, _LabelStore, _read_means
+from asrkit.steps.labelled_table import open_labelled
 from asrkit.transforms.lde import check_lde, estimate_lde
 from asrkit.transforms.lde_config import DEFAULT_DIM, LdeConfig
 
@@ -69,30 +68,23 @@ def estimate_lde_from_tables(
     """
     if splice and spliced_frames > 1:
         raise AsrkitError("Give --splice for single frames or --spliced-frames for spliced ones, not both.")
-    if utt2spk and not cmvn:
-        raise AsrkitError("--utt2spk only serves --cmvn. Give both or neither.")
-    if [parse_rspecifier(table).source for table in (feats, labels, cmvn) if table].count("-") > 1:
-        raise AsrkitError("Only one table can come from standard input. Put the other in a file.")
     n_frames = spliced_frames * (2 * splice + 1)
-    means = None if cmvn is None else _read_means(cmvn, utt2spk, allow_pipes)
     samples: list[_Sample] = []
     waiting = 0
-    with tempfile.TemporaryFile() as spool:
-        reader = _Accumulator(_LabelStore(spool, labels, allow_pipes), (), Front(splice=splice), _MAX_SAMPLE_GIB)
-        reader.names = [["all"]]  # it only pairs the tables here, so it needs no room for each class's statistics
-        for features, frame_labels, _ in reader._usable(feats, means, allow_pipes):
+    with open_labelled(feats, labels, (), cmvn, utt2spk, allow_pipes) as table:
+        for features, frame_labels, _ in table:
             if not samples:
-                dim = dim or min(DEFAULT_DIM, reader.pipeline.dim)
-                check_lde(reader.pipeline.dim, dim, config, n_frames)
-            frames = reader.pipeline.apply(features) if splice else features.astype(np.float32)
+                width = table.input_dim * (2 * splice + 1)
+                dim = dim or min(DEFAULT_DIM, width)
+                check_lde(width, dim, config, n_frames)
+                pipeline = FeaturePipeline.spliced(table.input_dim, splice, "none")
+            frames = pipeline.apply(features) if splice else features.astype(np.float32)
             lots = np.random.default_rng([config.seed, zlib.crc32(frames.tobytes())]).random(len(frames))
             samples.append(_Sample(frames, _likeliest_classes(frame_labels), lots))
             waiting += len(frames)
             if waiting > max(_BATCH_FRAMES, len(samples[0].lots) // 2):
                 samples, waiting = [_draw(samples, config.tokens_per_class)], 0
-    for line in reader.skips.lines():
-        log.warning(line)
     frames, classes, _ = _draw(samples, config.tokens_per_class)
     samples.clear()
-    log.info(f"Kept {len(frames)} frames in {len(np.unique(classes))} classes, from {reader.used} utterances.")
+    log.info(f"Kept {len(frames)} frames in {len(np.unique(classes))} classes, from {table.used} utterances.")
     return estimate_lde(frames, classes, dim or 0, config, n_frames, jobs).astype(np.float32)
