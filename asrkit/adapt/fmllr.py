@@ -22,14 +22,14 @@ class FmllrConfig(Config, frozen=True):
 
     prior_frames: Annotated[
         float, Meta(gt=0, description="The prior's strength outside the basis, in frames of speech.")
-    ] = 500
+    ] = 1000
     basis_size: Annotated[int, Meta(ge=0, description="The most basis transforms kept.")] = 100
-    basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 10
+    basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 5
     silence_step: Annotated[int, Meta(ge=1, description="Only one frame of silence in this many counts.")] = 2
     iterations: Annotated[int, Meta(ge=1, description="Conjugate-gradient steps in an update.")] = 6
     updates: Annotated[int, Meta(ge=1, description="EM updates of a transform, on one hypothesis.")] = 4
     passes: Annotated[int, Meta(ge=1, description="Rounds of adapting and recognising again.")] = 1
-    training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 3
+    training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 2
 
 
 class FmllrPrior(NamedTuple):
