@@ -201,3 +201,18 @@ def test_limits_are_refused_under_a_memory_cap(asrkit, tiny_corpus, tmp_path, ex
 
     done = asrkit("stage", 6, tmp_path / "work", *options_of(inputs), *options, "--nj", 2, ok=False, preexec_fn=cap)
     assert message in done.stderr and "Training base" not in done.stderr
+
+
+def test_a_narrowband_corpus_sets_the_models_rate(tiny_corpus, tmp_path):
+    import soundfile
+
+    from asrkit.recognizer import Recognizer
+
+    def narrowed(item):
+        path = tmp_path / f"{item.id}.wav"
+        soundfile.write(path, soundfile.read(item.audio.path)[0][::2], 8000)
+        return item._replace(audio=item.audio._replace(path=str(path)))
+
+    train = rewrite(tiny_corpus / "train", tmp_path / "train", narrowed)
+    run(tmp_path / "work", inputs_of(tiny_corpus, train=train), stage=2)
+    assert Recognizer.load(tmp_path / "work/exp/base").front_end.sample_rate == 8000

@@ -18,7 +18,7 @@ from asrkit.lang.lexicon import Lexicon
 from asrkit.model.acoustic import AcousticModel
 
 # Shard sizes follow from the data alone, so sums are added in the same order for any number of jobs.
-_WANTED_SHARDS = 8
+_WANTED_SHARDS, _MANY_SHARDS = 8, 64
 _MIN_FRAMES, _USUAL_FRAMES, _MAX_FRAMES = 2_000, 110_000, 250_000
 RESIDENT_FRAMES = 4_000_000  # Eleven hours, or 0.8 GB. Shards beyond are read from disk on each pass.
 
@@ -146,7 +146,7 @@ def make_shards(clips: Sequence[Clip], lexicon: Lexicon, resident_frames: int = 
     """Cut clips, sorted by speaker, into shards. Only a speaker with over 40 minutes of speech is divided."""
     clips = sorted(clips, key=lambda clip: clip.speaker)
     total = sum(clip.n_frames for clip in clips)
-    size = min(max(total / _WANTED_SHARDS, _MIN_FRAMES), _USUAL_FRAMES)
+    size = min(max(total / _WANTED_SHARDS, _MIN_FRAMES), max(_USUAL_FRAMES, total / _MANY_SHARDS), _MAX_FRAMES)
     groups: list[list[Clip]] = []
     done = 0
     for _, run in groupby(clips, key=lambda clip: clip.speaker):

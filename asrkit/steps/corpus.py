@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace as changed
 
 from asrkit.data.datadir import ARCHIVE_POSITION, Scan, Utterance, write_data_dir
 from asrkit.data.faults import raise_fatal
@@ -18,6 +19,7 @@ from asrkit.errors import AsrkitError
 from asrkit.features.augmentation import Copy
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import FeaturePipeline
+from asrkit.io.audio import audio_info
 from asrkit.io.files import write_text
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon, format_unknown_words, letter_lexicon, phones_of, read_lexicon, unknown_words
@@ -28,6 +30,7 @@ from asrkit.steps.work import Done, Work, digest
 
 MAX_PHONES = 2000
 MAX_TRAINING_MINUTES = 30  # Of one utterance.
+_RATE_SAMPLE, _LOWEST_RATE = 50, 8000
 _MAX_UNKNOWN_SHARE = 0.25
 _MAX_DIM_FOR_DELTAS = 30
 _MATRIX_HEADER_BYTES = 15  # From an scp offset to the first value of a binary float matrix.
@@ -98,6 +101,26 @@ class Corpus:
         written = {(work.root / "data" / name).resolve() for name in inputs.sets}
         if own := [folder for folder in inputs.sets.values() if folder.resolve() in written]:
             raise AsrkitError(f"{own[0]}: this run writes there. Copy it elsewhere, or name another --work-dir.")
+        self._fit_sample_rate()
+
+    def _fit_sample_rate(self) -> None:
+        """Lower the model's rate to that of a narrowband corpus. One slow file among others is still refused."""
+        _, utterances, sources = self._scan("train")
+        settings, sampled = self.settings, utterances[:: 1 + len(utterances) // _RATE_SAMPLE]
+
+        def make(_: Path) -> int:
+            try:
+                rate = max(audio_info(item.audio, settings.audio).rate for item in sampled if item.audio)
+            except AsrkitError:  # Checking the data names every such fault.
+                return settings.mfcc.sample_rate
+            if not _LOWEST_RATE <= rate < settings.mfcc.sample_rate:
+                return settings.mfcc.sample_rate
+            log.info(f"The training audio is at {rate} Hz, so the models will be too.")
+            return rate
+
+        if self.has_audio and not settings.audio.allow_upsampling:
+            rate = self.work.step(0, "data/rate", [sources, settings.mfcc.sample_rate], make, "data").value
+            self.settings = changed(settings, mfcc=changed(settings.mfcc, sample_rate=rate))
 
     def _scan(self, name: str) -> tuple[Scan, list[Utterance], str]:
         if name not in self._scans:

@@ -33,9 +33,10 @@ class Recipe:
     def __init__(
         self, inputs: Inputs, settings: Settings, work: Work, jobs: Jobs, name: str = "custom", command: str = ""
     ) -> None:
-        self.settings, self.work, self.name, self.command = settings, work, name, command
+        self.work, self.name, self.command = work, name, command
         self.names = system_names(settings)
         self.corpus = Corpus(inputs, settings, work, jobs)
+        self.settings = self.corpus.settings
         self.experiments = [Experiment(split) for split in make_splits(self.corpus)]
 
     def run(self) -> None:
