@@ -21,7 +21,7 @@ try:
     import distributed
     from dask_jobqueue import SGECluster, SLURMCluster
 except ImportError as error:
-    raise AsrkitError(f"A cluster needs the package {error.name}. Run: pip install 'asrkit[cluster]'") from None
+    raise AsrkitError(f"A cluster needs the package {error.name}. Run: pip install distributed dask-jobqueue") from None
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0  # For the last workers to start, and for any to return once all are gone.

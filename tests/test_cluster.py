@@ -159,4 +159,6 @@ def test_a_refused_submission_gives_the_queues_reason(queue, asrkit, tiny_corpus
 def test_a_missing_extra_is_named(tmp_path):
     script = "import sys; sys.modules['distributed'] = None; from asrkit.cli import main; main()"
     command = [sys.executable, "-c", script, "claim", "--cluster", "local", tmp_path, "0"]
-    assert subprocess.run(command, capture_output=True, text=True).stderr.endswith("pip install 'asrkit[cluster]'\n")
+    assert subprocess.run(command, capture_output=True, text=True).stderr.endswith(
+        "pip install distributed dask-jobqueue\n"
+    )
