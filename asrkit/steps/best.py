@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace as changed
 
 from asrkit.decode.decoder import DecodeConfig
+from asrkit.features.pipeline import Cmn
 from asrkit.steps import derive
 from asrkit.steps.recognise import Tuner
 from asrkit.steps.task import Task
@@ -44,7 +45,7 @@ def best_start(tuner: Tuner, final: Trainer) -> tuple[Spec, DecodeConfig]:
         mixtures=config.mixtures * (1 + (final.speech.n_frames > _FRAMES_FOR_DOUBLE_MIXTURES)),
         frames_per_gaussian=final.settings.tied.train.frames_per_gaussian * (1 + copies) / 2,
     )
-    cmn = "none" if final.settings.cmn == "none" else "utt"
+    cmn: Cmn = "none" if final.settings.cmn == "none" else "utt"
     spec = Spec(
         "best",
         train,
