@@ -1,16 +1,24 @@
 """Timing whole processes."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 ASRKIT = [sys.executable, "-m", "asrkit"]
+# A process inherits its parent's peak memory, so commands start from a small parent of their own.
+_LAUNCHER = """
+import os, sys, time
+started = time.perf_counter()
+to_stderr, sigpipe = (os.POSIX_SPAWN_DUP2, 2, 1), 13
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[to_stderr], setsigdef=[sigpipe])
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
 
 
 class Usage(NamedTuple):
@@ -29,15 +37,12 @@ class Usage(NamedTuple):
 def measure(command: Sequence[object], **options: Any) -> Usage:
     """Run a command. If it fails, raise with the end of its output."""
     with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+        done = subprocess.run(launch, stdout=subprocess.PIPE, stderr=output, **options)
+        if done.returncode:
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read()[-3000:].decode(errors='replace')}")
-    return Usage(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Usage(*map(float, done.stdout.split()))
 
 
 def fastest(command: Sequence[object], repeats: int = 2, **options: Any) -> Usage:
