@@ -1,6 +1,7 @@
 """Each step of asrkit's beside Kaldi's, on one corpus, as whole processes on the same cores."""
 
 import json
+import os
 import shutil
 import sys
 from collections import Counter
@@ -69,7 +70,9 @@ class Comparison:
 
     def step(self, *arguments: object, repeats: int = 2) -> tuple[Usage, Any]:
         command = [sys.executable, ROOT / "benchmarks" / "one_step.py", self.work, self.data, self.config, *arguments]
-        return fastest(command, repeats), json.loads((self.work / "out" / "value.json").read_text())
+        # The `asrkit` command does this for itself, before it loads NumPy.
+        usage = fastest(command, repeats, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+        return usage, json.loads((self.work / "out" / "value.json").read_text())
 
     def in_parallel(self, name: str, script: str) -> Usage:
         """A Kaldi command line for each job, with JOB standing for its number."""
@@ -100,7 +103,7 @@ class Comparison:
 
     def _train(self, name: str, size: tuple[int, int] | None = None) -> tuple[Usage, int]:
         if size:
-            train = f"mixtures = {round(size[1] / size[0]) + 1}\nframes_per_gaussian = 15"
+            train = f"mixtures = {round(1.25 * size[1] / size[0])}\nframes_per_gaussian = 10"
             self.config.write_text(f"[tied]\npdfs = {size[0]}\nmin_frames = 20\n[tied.train]\n{train}\n")
         shutil.rmtree(self.work / "out" / name, ignore_errors=True)
         found = self.step("train", name, repeats=1)

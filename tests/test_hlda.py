@@ -9,7 +9,7 @@ from asrkit.errors import AsrkitError
 from asrkit.transforms import blocks
 from asrkit.transforms.hlda import HldaConfig, estimate_hlda, estimate_lda, estimate_mllt, integrate
 from asrkit.transforms.smoothness import smooth_scatter
-from asrkit.transforms.stats import ClassStats
+from asrkit.transforms.stats import ClassStats, PooledStats
 
 FORMS = ["diagonal", "full"]
 EXACT = {"shrinkage": 0, "tolerance": 1e-9, "iterations": 300}
@@ -32,6 +32,14 @@ def planted(speaker_means=1.0, n=20000):
         sources[:, columns] += spread * random.normal(0, 1.5, shape)[label]
     mixing = random.normal(size=(9, 9))
     return sources @ mixing.T + 5, labels, mixing
+
+
+def test_pooled_statistics_give_the_same_lda():
+    frames, (labels, _, _), _ = planted(n=3000)
+    labels = np.where(labels == 4, -1, labels)
+    pooled = PooledStats.of(frames[:1000], labels[:1000], 10) + PooledStats.of(frames[1000:], labels[1000:], 10)
+    expected = estimate_lda(stats_of(frames, labels), 3, HldaConfig()).matrix
+    np.testing.assert_allclose(estimate_lda(pooled, 3, HldaConfig()).matrix, expected, atol=1e-7)
 
 
 def test_statistics_equal_a_plain_sum_despite_a_large_offset():

@@ -68,8 +68,7 @@ def estimate_fmllr(
     `expected` holds each frame's posterior-weighted means / variances, 1 / variances, and 1.
     """
     dim = frames.shape[1]
-    expected = expected.astype(np.float32)
-    pull, precision, count = expected[:, :dim], expected[:, dim:-1], float(expected[:, -1].sum())
+    pull, precision, count = expected[:, :dim], expected[:, dim:-1].copy(), float(expected[:, -1].sum())
     row_scale, whitener = prior.row_scale.astype(np.float32), prior.whitener.astype(np.float32)
     white = frames @ whitener[:, :-1].T + whitener[:, -1]
     outside = config.prior_frames

@@ -5,6 +5,7 @@ parent is the identity. Little data therefore leaves the model nearly as it was,
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -34,8 +35,9 @@ class MllrConfig(Config, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class RegressionTree:
-    """Classes of Gaussians. Class 0 has them all, and a parent comes before its children."""
+    """Classes of a model's Gaussians. Class 0 has them all, and a parent comes before its children."""
 
+    gmm: Gmm
     members: list[np.ndarray]
     parents: list[int]
 
@@ -52,7 +54,41 @@ class RegressionTree:
                 members += [own[is_first], own[~is_first]]
                 parents += [node] * 2
                 levels += [levels[node] + 1] * 2
-        return cls(members, parents)
+        return cls(gmm, members, parents)
+
+    @cached_property
+    def extended(self) -> np.ndarray:
+        """The means, with a 1 appended."""
+        return np.column_stack([self.gmm.means, np.ones(self.gmm.n_gaussians)])
+
+    @cached_property
+    def whitener(self) -> np.ndarray:
+        """Whitening lets the large products be float32, and keeps the ridge of `_solve_rows` scale-free."""
+        moments = self.extended.T @ self.extended / len(self.extended)
+        return np.linalg.inv(np.linalg.cholesky(moments + 1e-8 * np.diag(moments.diagonal() + 1e-12)))
+
+    @cached_property
+    def _leaf_products(self) -> dict[int, np.ndarray]:
+        white = (self.whitener @ self.extended.T).astype(np.float32)
+        rows, columns = np.triu_indices(len(white))
+        leaves = {node: white[:, own] for node, own in enumerate(self.members) if node not in self.parents}
+        return {node: (own[rows] * own[columns]).T for node, own in leaves.items()}
+
+    def normal_matrices(self, counts: np.ndarray) -> np.ndarray:
+        """For each class and dimension i, the upper triangle of sum_m count_m / variance_mi e_m e_m', e being white."""
+        weights, size = (counts[:, None] / self.gmm.variances).astype(np.float32), self.gmm.dim + 1
+        sums = np.zeros((len(self.members), self.gmm.dim, size * (size + 1) // 2), np.float32)
+        for node, products in self._leaf_products.items():
+            np.matmul(weights[self.members[node]].T, products, out=sums[node])
+        for node in range(len(sums) - 1, 0, -1):
+            sums[self.parents[node]] += sums[node]
+        return sums
+
+    @cached_property
+    def prior_matrices(self) -> np.ndarray:
+        """The same for one imaginary frame in each class."""
+        masses = np.array([self.gmm.weights[own].sum() for own in self.members], np.float32)
+        return self.normal_matrices(self.gmm.weights) / masses[:, None, None]
 
 
 def _bisect(points: np.ndarray) -> np.ndarray:
@@ -84,34 +120,30 @@ class MllrTransform(NamedTuple):
         return replace(model, gmm=Gmm(gmm.starts, gmm.weights, means, gmm.variances * self.scales[self.classes]))
 
 
-def _solve_rows(extended: np.ndarray, weights: np.ndarray, pulls: np.ndarray) -> np.ndarray:
-    """For each column i, the w that solves (sum_m weights_mi e_m e_m') w = sum_m pulls_mi e_m."""
-    size = extended.shape[1]
-    # Whitening lets the large product be float32 and keeps the ridge, for classes of few Gaussians, scale-free.
-    moments = extended.T @ extended / len(extended)
-    whitener = np.linalg.inv(np.linalg.cholesky(moments + 1e-8 * np.diag(moments.diagonal() + 1e-12)))
-    white = (extended @ whitener.T).astype(np.float32)
-    rows, columns = np.triu_indices(size)
-    normal = np.empty((weights.shape[1], size, size))
-    products = white.T[rows] * white.T[columns]
-    normal[:, rows, columns] = normal[:, columns, rows] = (products @ weights.astype(np.float32)).T
-    normal += 1e-5 * weights.sum(axis=0)[:, None, None] * np.eye(size)
-    return np.linalg.solve(normal, (pulls.T @ white)[:, :, None])[:, :, 0] @ whitener
+def _solve_rows(triangles: np.ndarray, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Solve one symmetric system for each row. A ridge serves classes of too few Gaussians to fix a transform."""
+    normal = triangles.astype(np.float64).take(places, axis=1)
+    diagonal = np.einsum("ijj->ij", normal)
+    diagonal += 1e-5 * diagonal.mean(axis=1, keepdims=True)
+    return np.linalg.solve(normal, targets[:, :, None])[:, :, 0]
 
 
-def estimate_mllr(gmm: Gmm, stats: GmmStats, tree: RegressionTree, config: MllrConfig) -> MllrTransform:
-    """Transforms of the unadapted `gmm`."""
-    extended = np.column_stack([gmm.means, np.ones(gmm.n_gaussians)])
+def estimate_mllr(stats: GmmStats, tree: RegressionTree, config: MllrConfig) -> MllrTransform:
+    """Transforms of the tree's unadapted Gaussians."""
+    gmm, normals = tree.gmm, tree.normal_matrices(stats.counts)
+    places, (rows, columns) = np.empty((gmm.dim + 1, gmm.dim + 1), int), np.triu_indices(gmm.dim + 1)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     found = {-1: (np.eye(gmm.dim, gmm.dim + 1), np.ones(gmm.dim))}
     classes = np.zeros(gmm.n_gaussians, np.int16)
     for node, (own, parent) in enumerate(zip(tree.members, tree.parents, strict=True)):
-        sums, squares, counts = split_moments(stats.moments[own])
-        if node and (parent not in found or counts.sum() < config.min_frames):
+        if node and (parent not in found or stats.counts[own].sum() < config.min_frames):
             continue
-        (matrix, scale), inputs, variances = found[parent], extended[own], gmm.variances[own]
-        imaginary = config.prior_frames * gmm.weights[own, None] / gmm.weights[own].sum()
-        pulls = (sums - counts * (inputs @ matrix.T)) / variances
-        matrix = matrix + _solve_rows(inputs, (counts + imaginary) / variances, pulls)
+        heard = own[stats.counts[own] > 0]
+        sums, squares, counts = split_moments(stats.moments[heard])
+        (matrix, scale), inputs, variances = found[parent], tree.extended[heard], gmm.variances[heard]
+        pulls = ((sums - counts * (inputs @ matrix.T)) / variances).T @ inputs
+        triangles = normals[node] + config.prior_frames * tree.prior_matrices[node]
+        matrix = matrix + _solve_rows(triangles, places, pulls @ tree.whitener.T) @ tree.whitener
         if config.variances:
             means = inputs @ matrix.T
             misfit = ((squares - 2 * sums * means + counts * means**2) / variances).sum(axis=0)
@@ -136,6 +168,6 @@ def adapt_speaker(
         for index, shard in enumerate(shards):
             alignment = alignments[index] if alignments else align_shard(shard, adapted)
             stats += accumulate(adapted.gmm, shard.frames(model.pipeline), alignment.assignment(shard, model.tree))
-        transform = estimate_mllr(model.gmm, stats, tree, config)
+        transform = estimate_mllr(stats, tree, config)
         adapted = transform.apply(model)
     return transform, round(stats.counts.sum())

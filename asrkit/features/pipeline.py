@@ -66,19 +66,20 @@ class FeaturePipeline:
             coefficients = remove_means(coefficients, bounds)
         elif self.cmn == "spk":
             coefficients = remove_means(coefficients, whole if speaker_bounds is None else speaker_bounds)
-        frames = np.empty((len(coefficients), self.dim), np.float32)
-        if not len(frames):
-            return frames
+        if not len(coefficients):
+            return np.empty((0, self.dim), np.float32)
         # With each utterance's edge frames repeated, a spliced frame is one run of memory.
         lengths = np.diff(bounds)
         lengths = lengths[lengths > 0]
-        repeats, ends = np.ones(len(frames), np.int64), np.cumsum(lengths)
+        repeats, ends = np.ones(len(coefficients), np.int64), np.cumsum(lengths)
         repeats[ends - lengths] += self.context
         repeats[ends - 1] += self.context
         padded = np.repeat(coefficients, repeats, axis=0).ravel()
         windows = np.lib.stride_tricks.sliding_window_view(padded, self.matrix.shape[1])[:: self.input_dim]
-        rows = np.arange(len(frames)) + np.repeat(2 * self.context * np.arange(len(lengths)), lengths)
-        matrix = self.matrix.T.astype(np.float32)
+        rows = np.arange(len(coefficients)) + np.repeat(2 * self.context * np.arange(len(lengths)), lengths)
+        if np.array_equal(self.matrix, np.eye(self.dim)):
+            return windows[rows]
+        frames, matrix = np.empty((len(rows), self.dim), np.float32), self.matrix.T.astype(np.float32)
         for begin in range(0, len(frames), _BLOCK):
             np.matmul(windows[rows[begin : begin + _BLOCK]], matrix, out=frames[begin : begin + _BLOCK])
         return frames

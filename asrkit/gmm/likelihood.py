@@ -95,13 +95,14 @@ def spread_posteriors(
     rows: np.ndarray,
     weights: np.ndarray,
     pdf_bounds: np.ndarray,
+    moments: np.ndarray,
     table: np.ndarray,
-    sums: np.ndarray,
+    expected: np.ndarray,
 ) -> float:
     """Share weighted frames among their pdfs' Gaussians, and return the weighted log-likelihood.
 
     Entry i is frame `rows[i]` with `weights[i]`; `pdf_bounds` delimits each pdf's entries. With an empty `table`,
-    `sums[gaussian]` gains posterior * (x, x^2, 1). Otherwise `sums[frame]` gains posterior * `table[gaussian]`.
+    `moments[gaussian]` gains posterior * (x, x^2, 1). Otherwise `expected[frame]` gains posterior * `table[gaussian]`.
     """
     tile = np.zeros(gmm.dim * LANES, np.float32)
     shares = np.zeros(gmm.widest * LANES, np.float32)
@@ -129,7 +130,7 @@ def spread_posteriors(
                 for k in range(n_kept):
                     posterior = weight / mass * shares[kept[k] * LANES + lane]
                     if len(table):
-                        _add_gaussian(sums, frame, posterior, table, first + kept[k])
+                        _add_gaussian(expected, frame, np.float32(posterior), table, first + kept[k])
                     else:
-                        _add_frame(sums, first + kept[k], posterior, frames, frame)
+                        _add_frame(moments, first + kept[k], posterior, frames, frame)
     return total

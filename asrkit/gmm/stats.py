@@ -8,7 +8,7 @@ import numpy as np
 from asrkit.gmm.likelihood import spread_posteriors
 from asrkit.gmm.mixtures import Gmm
 
-_NO_TABLE = np.zeros((0, 0))
+_NO_MOMENTS, _NO_TABLE = np.zeros((0, 0)), np.zeros((0, 0), np.float32)
 
 
 class Assignment(NamedTuple):
@@ -62,11 +62,11 @@ def mean_and_variance(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def accumulate(gmm: Gmm, frames: np.ndarray, assignment: Assignment) -> GmmStats:
     """The E step: statistics of float32 frames, (frames, dim)."""
     moments = np.zeros((gmm.n_gaussians, 2 * gmm.dim + 1))
-    return GmmStats(moments, spread_posteriors(gmm.packed, frames, *assignment, _NO_TABLE, moments))
+    return GmmStats(moments, spread_posteriors(gmm.packed, frames, *assignment, moments, _NO_TABLE, _NO_TABLE))
 
 
 def expect(gmm: Gmm, frames: np.ndarray, assignment: Assignment, table: np.ndarray) -> np.ndarray:
-    """For each frame, the posterior-weighted sum of the Gaussians' rows of a float64 table."""
-    sums = np.zeros((len(frames), table.shape[1]))
-    spread_posteriors(gmm.packed, frames, *assignment, table, sums)
-    return sums
+    """For each frame, the posterior-weighted sum of the Gaussians' rows of a table, in float32."""
+    expected = np.zeros((len(frames), table.shape[1]), np.float32)
+    spread_posteriors(gmm.packed, frames, *assignment, _NO_MOMENTS, np.ascontiguousarray(table, np.float32), expected)
+    return expected

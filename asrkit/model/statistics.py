@@ -8,7 +8,7 @@ from asrkit.hmm.durations import DurationStats
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment, align_shard
 from asrkit.model.shards import Shard
-from asrkit.transforms.stats import ClassStats
+from asrkit.transforms.stats import ClassStats, PooledStats
 from asrkit.tree.build import TreeStats
 from asrkit.tree.tree import Tree
 
@@ -32,6 +32,13 @@ def class_stats(
     stats = ClassStats(tree.n_pdfs, pipeline.dim)
     stats.add(shard.frames(pipeline), alignment.pdfs(shard, tree, silence=silence))
     return stats
+
+
+def pooled_stats(
+    shard: Shard, alignment: Alignment, pipeline: FeaturePipeline, tree: Tree, silence: bool = False
+) -> PooledStats:
+    """The same classes with one covariance."""
+    return PooledStats.of(shard.frames(pipeline), alignment.pdfs(shard, tree, silence=silence), tree.n_pdfs)
 
 
 def environment_stats(

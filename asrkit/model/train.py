@@ -68,7 +68,7 @@ class _Assigned(NamedTuple):
 
 def total(function: Callable[..., Any], jobs: Jobs, *columns: Sequence[Any], **shared: Any) -> Any:
     """Add up a function's statistics over shards, in shard order."""
-    return reduce(operator.add, jobs.map(function, *columns, **shared))
+    return reduce(operator.iadd, jobs.map(function, *columns, **shared))
 
 
 def _assign(shard: Shard, alignment: Alignment | None, model: AcousticModel, beam: float) -> _Assigned:

@@ -11,13 +11,13 @@ from asrkit.features.augmentation import Copy
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.files import save_arrays
 from asrkit.model.acoustic import FORMAT_VERSION
-from asrkit.model.statistics import class_stats, environment_stats, labelled_frames
+from asrkit.model.statistics import class_stats, environment_stats, labelled_frames, pooled_stats
 from asrkit.model.train import total
 from asrkit.steps.corpus import COPY_MARK
 from asrkit.steps.settings import Environment
 from asrkit.steps.work import Done
 from asrkit.transforms.hlda import Estimate, default_dim, estimate_hlda, estimate_lda, estimate_mllt
-from asrkit.transforms.stats import ClassStats, bytes_per_class
+from asrkit.transforms.stats import bytes_per_class
 from asrkit.tree.tree import STATES, Tree
 
 if TYPE_CHECKING:
@@ -82,34 +82,36 @@ def estimate_transform(trainer: "Trainer", spec: "Spec") -> Done:
     is_spliced = spec.context > 0 and trainer.corpus.wants_deltas
     n_frames = 2 * pipeline.context + 1 if is_spliced else 1
     config = changed(settings.hlda, form=spec.form, smoothness=settings.hlda.smoothness * is_spliced)
-    most_classes = max(_MAX_STATS_BYTES // bytes_per_class(pipeline.dim), 2)
-    tree_key, tree = trainer.tree(changed(spec, pdfs=min(spec.pdfs, most_classes)))
-
     kinds = shapes.environments if spec.transform == "mhlda" else ()
     rows_each = min(shapes.environment_dim, max(1, pipeline.dim // 4))
     given = shapes.mhlda_dim if kinds else shapes.hlda_dim
     spare = pipeline.dim - rows_each * len(kinds)
     dim = min(spec.dim, spare) if spec.dim else given or default_dim(pipeline.dim, rows_each * len(kinds))
+    # These two need each class's covariance only in the rows that they keep, for the MLLT.
+    ends_in_mllt = spec.transform in ("lda-mllt", "slde")
+    most_classes = max(_MAX_STATS_BYTES // bytes_per_class(dim if ends_in_mllt else pipeline.dim), 2)
+    tree_key, tree = trainer.tree(changed(spec, pdfs=min(spec.pdfs, most_classes)))
 
     def make(folder: Path) -> object:
         trainer.announce(f"Estimating {name}")
         columns = trainer.shards(spec.augmented), trainer.alignments(spec.augmented)
         shared = {"pipeline": pipeline, "tree": tree, "silence": shapes.silence}
-        classes: ClassStats = total(class_stats, trainer.jobs, *columns, **shared)
+        classes = total(pooled_stats if ends_in_mllt else class_stats, trainer.jobs, *columns, **shared)
         if (frames := classes.counts.sum()) < 10 * pipeline.dim:
             raise AsrkitError(
                 f"{spec.transform} needs at least {10 * pipeline.dim} frames of speech for {pipeline.dim} dimensions, "
                 f"and has {frames:.0f}. Add training data, or build `--systems base` alone."
             )
         picture = None
-        if spec.transform in ("lda-mllt", "slde"):
+        if ends_in_mllt:
             is_lda = spec.transform == "lda-mllt"
             rows = (
                 estimate_lda(classes, dim, config, n_frames).matrix
                 if is_lda
                 else _estimate_lde(trainer, spec, pipeline, tree, dim)
             )
-            matrix = estimate_mllt(classes.project(rows), config).matrix @ rows
+            projected = total(class_stats, trainer.jobs, *columns, **shared | {"pipeline": pipeline.then(rows)})
+            matrix = estimate_mllt(projected, config).matrix @ rows
         else:
             speakers, copies = sorted(trainer.data(spec.augmented).speakers), trainer.corpus.copies
             numbers = [environment_numbers(speakers, copies, kind, most_classes) for kind in kinds]

@@ -11,7 +11,7 @@ from asrkit.transforms import blocks
 from asrkit.transforms.blocks import Block
 from asrkit.transforms.hlda_config import HldaConfig
 from asrkit.transforms.smoothness import smooth_scatter
-from asrkit.transforms.stats import ClassStats
+from asrkit.transforms.stats import ClassStats, PooledStats
 
 # A direction with less than this share of the largest variance, after standardising, is rounding error.
 _RANK_TOLERANCE = 1e-10
@@ -33,7 +33,7 @@ class Estimate:
     objective: list[float]
 
 
-def whitening(stats: ClassStats) -> np.ndarray:
+def whitening(stats: ClassStats | PooledStats) -> np.ndarray:
     """Rows (rank x n) that make the total covariance the identity, leaving out constant or dependent directions."""
     if not stats.counts.sum() > 0:
         raise AsrkitError("No frames were counted, so no transform can be estimated. Check the labels and weights.")
@@ -51,7 +51,7 @@ def whitening(stats: ClassStats) -> np.ndarray:
 class _Space:
     """Coordinates in which the total covariance is the identity, and the way back from them."""
 
-    def __init__(self, classes: ClassStats, n_rows: int, config: HldaConfig, splice_frames: int) -> None:
+    def __init__(self, classes: ClassStats | PooledStats, n_rows: int, config: HldaConfig, splice_frames: int) -> None:
         self.basis = whitening(classes)
         if n_rows > len(self.basis):
             raise AsrkitError(
@@ -116,7 +116,7 @@ def default_dim(input_dim: int, environment_rows: int = 0) -> int:
     return max(1, input_dim * 12 // 13 - environment_rows)
 
 
-def _check_block(stats: ClassStats, size: int, name: str) -> None:
+def _check_block(stats: ClassStats | PooledStats, size: int, name: str) -> None:
     if not 1 <= size <= stats.dim:
         raise AsrkitError(f"Cannot keep {size} dimensions for the {name}: choose from 1 to the features' {stats.dim}.")
     if np.count_nonzero(stats.counts) == 1:
@@ -181,7 +181,7 @@ def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
     return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history])
 
 
-def estimate_lda(classes: ClassStats, dim: int, config: HldaConfig, splice_frames: int = 1) -> Estimate:
+def estimate_lda(classes: ClassStats | PooledStats, dim: int, config: HldaConfig, splice_frames: int = 1) -> Estimate:
     """The `dim` directions with most between-class variance, with the within-class covariance made the identity.
 
     With J classes, only the first J - 1 rows separate their means. Under the smoothness penalty, rows still have

@@ -1,6 +1,7 @@
 """Summable first- and second-order statistics of labelled frames."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,16 @@ _RUN_VALUES = 1 << 16
 def bytes_per_class(dim: int) -> int:
     """The memory that one class takes."""
     return 8 * (dim * dim + dim + 1)
+
+
+def _means(counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    return sums / np.where(counts > 0, counts, 1)[:, None]
+
+
+def _between_covariance(counts: np.ndarray, means: np.ndarray) -> np.ndarray:
+    shares = counts / counts.sum()
+    gaps = (means - shares @ means) * np.sqrt(shares)[:, None]
+    return gaps.T @ gaps
 
 
 class ClassStats:
@@ -46,7 +57,7 @@ class ClassStats:
     @property
     def means(self) -> np.ndarray:
         """Classes x dim; zero for a class with no frames."""
-        return self.sums / np.where(self.counts > 0, self.counts, 1)[:, None]
+        return _means(self.counts, self.sums)
 
     def add(
         self, frames: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, rows: np.ndarray | None = None
@@ -150,9 +161,7 @@ class ClassStats:
 
     def between_covariance(self) -> np.ndarray:
         """The covariance of the class means, weighted by count."""
-        total = self.counts.sum()
-        gaps = (self.means - self.sums.sum(axis=0) / total) * np.sqrt(self.counts / total)[:, None]
-        return gaps.T @ gaps
+        return _between_covariance(self.counts, self.means)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays to store."""
@@ -182,3 +191,40 @@ class ClassStats:
     def load(cls, path: Path) -> "ClassStats":
         """Read what `save` wrote."""
         return cls.from_arrays(load_arrays(path, FORMAT_VERSION), path)
+
+
+@dataclass
+class PooledStats:
+    """All that LDA needs: each class's count and sum, and the scatter of all frames. Far smaller than `ClassStats`."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+    overall: ClassStats
+
+    @classmethod
+    def of(cls, frames: np.ndarray, labels: np.ndarray, n_classes: int) -> "PooledStats":
+        """Frames labelled -1 are left out."""
+        overall, sums = ClassStats(1, frames.shape[1]), np.zeros((n_classes, frames.shape[1]))
+        overall.add(frames, np.minimum(labels, 0))
+        order = np.argsort(labels, kind="stable")
+        bounds = np.searchsorted(labels[order], np.arange(n_classes + 1))
+        for label in np.flatnonzero(np.diff(bounds)).tolist():
+            frames[order[bounds[label] : bounds[label + 1]]].sum(axis=0, dtype=np.float64, out=sums[label])
+        return cls(np.diff(bounds).astype(np.float64), sums, overall)
+
+    def __add__(self, other: "PooledStats") -> "PooledStats":
+        return PooledStats(self.counts + other.counts, self.sums + other.sums, self.overall + other.overall)
+
+    @property
+    def dim(self) -> int:
+        return self.overall.dim
+
+    @property
+    def means(self) -> np.ndarray:
+        return _means(self.counts, self.sums)
+
+    def between_covariance(self) -> np.ndarray:
+        return _between_covariance(self.counts, self.means)
+
+    def within_covariance(self) -> np.ndarray:
+        return self.overall.within_covariance() - self.between_covariance()
