@@ -24,6 +24,9 @@ CHAIN = {
 }
 STOCK_SIZE = (1800, 9000)  # Leaves and Gaussians, as in Kaldi's egs/an4.
 
+# For accuracy. With thousands of words they would take minutes, so the scripts' own beams are used there.
+WIDE_BEAMS = "first_beam=16\nbeam=20\nlattice_beam=8\n"
+
 
 class Kaldi:
     """One work folder."""
@@ -71,7 +74,7 @@ class Kaldi:
         texts = {
             "path.sh": "",
             "conf/mfcc.conf": "--use-energy=false\n",
-            "conf/decode.config": "first_beam=16\nbeam=20\nlattice_beam=8\n",
+            "conf/decode.config": WIDE_BEAMS if len(lexicon) < 1000 else "",
             "data/one_word.txt": "".join(f"0 1 {word} {word}\n" for word in lexicon) + "1\n",
             "data/dict/lexicon.txt": format_lexicon(
                 lexicon | {"<UNK>": [Pronunciation((SILENCE,))]}, probabilities=False
@@ -120,7 +123,7 @@ class Kaldi:
         )
 
     def decode(self, system: str) -> Usage:
-        """Build the graph, decode with wide beams, and score with the weight that is best on the test set."""
+        """Build the graph, decode, and score with the weight that is best on the test set."""
         self.train(system)
         script, exp = "decode_fmllr.sh" if system == "sat" else "decode.sh", f"exp/{system}"
         return self.run(
