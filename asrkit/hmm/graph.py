@@ -167,7 +167,7 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
     for row in range(n_in[network.finals].max()):
         states = network.finals[n_in[network.finals] > row]
         final[first_junction[states] + row * n_out[states]] = True
-    return Graph(
+    graph = Graph(
         pdf=after_junctions(pdf, JUNCTION, np.int32),
         label=after_junctions(network.unit[arc] * STATES + state, -1, np.int16),
         word=after_junctions(np.where(state == STATES - 1, network.word[arc], NO_WORD), NO_WORD, np.int32),
@@ -177,3 +177,16 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
         arc_cost=np.append(network.cost, np.float32(0))[arcs[:, 2]],
         starts=first_junction[network.starts][:, None] + np.outer(n_out[network.starts], [0, 1]),
     )
+    return _pushed(graph)
+
+
+def _pushed(graph: Graph) -> Graph:
+    """Pay a junction's cheapest way out on the way in. Paths cost the same, but hopeless ones end a step sooner."""
+    fan_out = np.diff(graph.first_arc)
+    cheapest = np.zeros(len(fan_out), np.float32)
+    cheapest[fan_out > 0] = np.minimum.reduceat(graph.arc_cost, graph.first_arc[:-1][fan_out > 0])
+    edges = np.bincount(graph.starts[:, 0], minlength=len(fan_out)) - np.bincount(
+        graph.starts[:, 1], minlength=len(fan_out)
+    )
+    cheapest[(graph.pdf != JUNCTION) | graph.final | (np.cumsum(edges) > 0)] = 0
+    return graph._replace(arc_cost=graph.arc_cost + cheapest[graph.arc_target] - np.repeat(cheapest, fan_out))
