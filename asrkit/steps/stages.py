@@ -131,6 +131,7 @@ class Recipe:
 
     def models(self) -> None:
         for experiment in self.experiments:
+            experiment.task.scored  # noqa: B018  A phone n-gram belongs to this stage.
             experiment.prepare(self.suited)
         for experiment, system in self.systems(4):
             experiment.save_tuned(system)
