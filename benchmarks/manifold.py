@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from asrkit.cli import main
 from asrkit.data.datadir import read_data_dir
@@ -177,4 +178,5 @@ def command(corpus: Path, noises: tuple[str, ...], every: int) -> None:
 
 
 if __name__ == "__main__":
-    main(command)
+    with threadpool_limits(1):
+        main(command)
