@@ -39,7 +39,7 @@ from asrkit.transforms.hlda_config import HldaConfig
 
 RATE = 16000
 COPIES = (Copy(warp=0.9), Copy(warp=1.1), Copy(snr_db=15), Copy(rt60=0.4))
-SCHEDULE = TrainConfig(passes=5)  # Shorter than the recipe's, for every row alike.
+SCHEDULE = TrainConfig(passes=8)  # Shorter than the recipe's, for every row alike.
 DECODE = DecodeConfig(lm_weight=10, beam=170)
 JOBS = Jobs()
 

@@ -22,7 +22,7 @@ from asrkit.progress import progress
 from asrkit.tree.tree import STATES
 
 _WHOLE_PASSES = 3
-_LEAST_PASS_FRAMES, _LEAST_PASS_SHARDS, _PASS_FRAMES_PER_GAUSSIAN = 400_000, 4, 400
+_LEAST_PASS_FRAMES, _LEAST_PASS_SHARDS, _PASS_FRAMES_PER_GAUSSIAN = 50_000, 4, 40
 
 
 class TrainConfig(Config, frozen=True):
@@ -34,8 +34,8 @@ class TrainConfig(Config, frozen=True):
         float, Meta(ge=1, description="A state with less data than this for each Gaussian gets fewer.")
     ] = 10
     flat_passes: Annotated[int, Meta(ge=0, description="Passes with one Gaussian a state, after a flat start.")] = 3
-    passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 12
-    updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 3
+    passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 24
+    updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 2
     beam: Annotated[float, Meta(gt=0, description="Alignment beam, in log-likelihood at 39 dimensions.")] = 90
     variance_floor: Annotated[float, Meta(ge=0, le=1, description="As a share of all frames' variance.")] = 0.05
     variance_prior: Annotated[
@@ -111,7 +111,8 @@ def train(
 ) -> Training:
     """Train from `alignments` by any earlier model, or from a flat start without them.
 
-    With hours of speech, the passes between the first and the last three take turns on parts of it.
+    The passes between the first and the last three take turns on parts of the speech, if there is enough: many
+    cheap passes give a better model than a few whole ones.
     """
     model, curve = start
     n_flat = config.flat_passes if alignments is None else 0
