@@ -16,6 +16,6 @@ if [[ -z ${ASRKIT_PYTHON:-} ]]; then
     echo "Installing asrkit and its packages into .venv, once. This takes a minute or two." >&2
     "$ASRKIT_PYTHON" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$root/.venv"
     "$ASRKIT_PYTHON" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
-    printf '%s' "$wanted" >"$stamp"
+    printf '%s' "$wanted" | tee "$root/.venv/installed-base" >"$stamp"
   fi
 fi

@@ -54,11 +54,31 @@ def test_a_flat_start_finds_the_planted_model_for_any_number_of_jobs_and_resumes
     model, curve = train(start, shards, None, CONFIG, Jobs(1), on_pass=passes.append)
 
     assert len(shards) > 1
-    assert np.diff(curve).min() > -0.01
+    assert (np.diff(curve) < -1e-3).sum() <= 1  # Only the one split, which jolts the means, may lose likelihood.
     unseen = corpus(rng, truth, 50)
     assert errors(model, unseen) <= errors(truth, unseen) + 2
     for again in (train(start, shards, None, CONFIG, Jobs(3)), train(passes[4], shards, None, CONFIG, Jobs(2))):
         assert np.array_equal(again.model.gmm.means, model.gmm.means)
+
+
+def test_partial_passes_keep_a_phone_that_one_speaker_alone_says_and_resume(truth, monkeypatch):
+    monkeypatch.setattr("asrkit.model.train._LEAST_PASS_FRAMES", 1000)
+    rng, rare = np.random.default_rng(5), {word for word, entries in LEXICON.items() if "c" in entries[0].phones}
+    clips = corpus(rng, truth, 1200)
+    common = [clip._replace(speaker=f"s{n % 16}") for n, clip in enumerate(clips) if not rare & set(clip.words)]
+    own = [clip._replace(speaker="z") for clip in clips if rare & set(clip.words)][:20]
+    shards, start = make_shards(common + own, LEXICON), Training(AcousticModel.untrained(PHONES, truth.pipeline))
+    passes = []
+
+    model, _ = train(start, shards, None, CONFIG, Jobs(), on_pass=passes.append)
+
+    assert len(shards) >= 8
+    assert np.array_equal(passes[7].model.gmm.means[-1], passes[6].model.gmm.means[-1]) or np.array_equal(
+        passes[6].model.gmm.means[-1], passes[5].model.gmm.means[-1]
+    ), "every other pass should miss the rare phone"
+    unseen = corpus(rng, truth, 50)
+    assert errors(model, unseen) <= errors(truth, unseen) + 2
+    assert np.array_equal(train(passes[7], shards, None, CONFIG, Jobs(1)).model.gmm.means, model.gmm.means)
 
 
 def test_training_with_nothing_to_align_says_so(truth):
