@@ -20,7 +20,7 @@ from asrkit.lang.ngram import estimate_ngram
 from asrkit.scoring import score
 
 Row = dict[str, Any]
-VOCABULARY, SENTENCE_STEP = 5000, 4
+VOCABULARY = 5000
 BEAMS = (95, 110, 125, 140, 170, 200)  # Kaldi's are a tenth of these, as its scores are.
 DELTAS = "apply-cmvn --utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp scp:{} ark:- | add-deltas ark:- ark:-"
 
@@ -50,7 +50,7 @@ class Comparison:
             test = [item for item in test if all(word in common for word in item.words)]
             # The trigram knows all the training text, so weights must be tuned on other speakers than those.
             tuning = set(sorted({item.speaker for item in test})[::2])
-            dev, test = ([u for u in test[::SENTENCE_STEP] if (u.speaker in tuning) == side] for side in (True, False))
+            dev, test = ([u for u in test if (u.speaker in tuning) == side] for side in (True, False))
             write_data_dir(self.data / "dev", dev)
             write_arpa(arpa, estimate_ngram(([word for word in item.words if word in common] for item in train), 3))
         else:
@@ -65,7 +65,6 @@ class Comparison:
         self.options = ["--train-dir", self.data / "train", "--test-dir", self.data / "test", "--systems", "base"]
         self.options += ["--lexicon", self.data / "lexicon.txt", *(["--lm", arpa] if arpa else [])]
         self.options += ["--dev-dir", self.data / "dev"] if name == "librispeech" else []
-        self.weights = ""  # As settings, once base's are tuned.
         self.config = folder / "settings.toml"
         self.config.write_text("")
         measure([*ASRKIT, "stage", 2, self.work, *self.options])
@@ -102,18 +101,14 @@ class Comparison:
         ours = fastest([*ASRKIT, "stage", 2, self.work, "--redo", *self.options])
         measure([*ASRKIT, "stage", 6, self.work, *self.options])
         base = json.loads((self.work / "results.json").read_text())["systems"][0]
-        tuned = json.loads((self.work / "exp/base/tuned.json").read_text())
-        self.weights = "[decode]\n" + "".join(f"{name} = {value}\n" for name, value in tuned.items())
         peer_wer = score(self.references, self.kaldi.hypotheses("mono")).wer
         sizes = {"gaussians": base["gaussians"], "peer_gaussians": self.kaldi.size("mono")[1]}
         yield self.row("monophones", ours, theirs, wer=round(base["wer"], 2), peer_wer=round(peer_wer, 2), **sizes)
 
     def _train(self, name: str, size: tuple[int, int] | None = None) -> tuple[Usage, int]:
-        settings = self.weights
         if size:
             train = f"mixtures = {round(1.25 * size[1] / size[0])}\nframes_per_gaussian = 10"
-            settings += f"[tied]\npdfs = {size[0]}\nmin_frames = 20\n[tied.train]\n{train}\n"
-        self.config.write_text(settings)
+            self.config.write_text(f"[tied]\npdfs = {size[0]}\nmin_frames = 20\n[tied.train]\n{train}\n")
         shutil.rmtree(self.work / "out" / name, ignore_errors=True)
         found = self.step("train", name, repeats=1)
         self.config.write_text("")

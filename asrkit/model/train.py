@@ -140,6 +140,7 @@ def train(
                 gmm = split_gaussians(gmm, _mixture_sizes(frames, config, grown), rng)
             self_loop = np.clip((frames - stats.visits + 3) / (frames + 4), 0.05, 0.99)
             model = replace(model, gmm=gmm, self_loop=self_loop)
+        del assigned, given  # With many hours these are large, and the next pass would hold two of each.
         curve += (float(stats.gmm.log_likelihood / frames.sum()),)
         on_pass(Training(model, curve))
     return Training(model, curve)

@@ -34,6 +34,12 @@ def tied_pdfs(trainer: Trainer) -> int:
     return trainer.settings.tied.pdfs or round(_PDFS_PER_ROOT_FRAME * math.sqrt(trainer.speech.n_frames))
 
 
+def tied_mixtures(trainer: Trainer, mixtures: int) -> int:
+    """The Gaussians of a tied state: twice as many from about three hours, unless the states' number is given."""
+    is_large = trainer.speech.n_frames > _FRAMES_FOR_DOUBLE_MIXTURES and not trainer.settings.tied.pdfs
+    return mixtures * (1 + is_large)
+
+
 def best_start(tuner: Tuner, final: Trainer) -> tuple[Spec, DecodeConfig]:
     """The maximum-likelihood model under both systems: tied states on spliced LDA+MLLT, from augmented data.
 
@@ -42,7 +48,7 @@ def best_start(tuner: Tuner, final: Trainer) -> tuple[Spec, DecodeConfig]:
     config, copies = final.settings.best, 1 + len(final.corpus.copies)
     train = changed(
         final.settings.tied.train,
-        mixtures=config.mixtures * (1 + (final.speech.n_frames > _FRAMES_FOR_DOUBLE_MIXTURES)),
+        mixtures=tied_mixtures(final, config.mixtures),
         frames_per_gaussian=final.settings.tied.train.frames_per_gaussian * (1 + copies) / 2,
     )
     cmn: Cmn = "none" if final.settings.cmn == "none" else "utt"

@@ -12,7 +12,7 @@ from asrkit.decode.decoder import DecodeConfig
 from asrkit.io.files import read_lines, write_text
 from asrkit.recognizer import TUNED, Recognizer, Tuned, load_speakers, write_json
 from asrkit.steps import derive, enrol
-from asrkit.steps.best import Choice, best_start, choose_best, mmi_passes, tied_pdfs
+from asrkit.steps.best import Choice, best_start, choose_best, mmi_passes, tied_mixtures, tied_pdfs
 from asrkit.steps.corpus import Speech
 from asrkit.steps.recognise import Tuner, recognise, recognizer_of
 from asrkit.steps.splits import Split
@@ -79,7 +79,10 @@ class Experiment:
         if parts.plain_name == "base":
             return [changed(spec, augmented=False)]
         if parts.tied:
-            spec = changed(spec, train=settings.tied.train, pdfs=tied_pdfs(self.task.trainer))
+            mixtures = tied_mixtures(self.task.trainer, settings.tied.train.mixtures)
+            spec = changed(
+                spec, train=changed(settings.tied.train, mixtures=mixtures), pdfs=tied_pdfs(self.task.trainer)
+            )
         if parts.transform not in ("hlda", "mhlda", "integ"):
             return [spec]
         forms = _FORMS if settings.transforms.choose_form else [settings.hlda.form]

@@ -79,7 +79,9 @@ class TransformsConfig(Config, frozen=True):
 class TiedConfig(Config, frozen=True):
     """Context-dependent models, sized from the data."""
 
-    pdfs: Annotated[int, Meta(ge=0, description="Tied states; 0 sizes them from the speech.")] = 0
+    pdfs: Annotated[
+        int, Meta(ge=0, description="Tied states; 0 sizes them from the speech, and doubles mixtures from three hours.")
+    ] = 0
     min_frames: Annotated[float, Meta(ge=1, description="The least data for a tied state.")] = 50
     train: TrainConfig = TrainConfig(
         mixtures=4,
@@ -97,7 +99,7 @@ class BestConfig(Config, frozen=True):
 
     context: Annotated[int, Meta(ge=0, le=15, description="Frames spliced on either side.")] = 5
     dim: Annotated[int, Meta(ge=1, description="Rows that LDA keeps.")] = 56
-    mixtures: Annotated[int, Meta(ge=1, le=128, description="Most Gaussians a state; doubled from three hours.")] = 8
+    mixtures: Annotated[int, Meta(ge=1, le=128, description="Most Gaussians a state; see [tied] pdfs.")] = 8
     alternatives: Annotated[
         tuple[Literal["smaller", "no-cmn"], ...], Meta(description="Changes to try on development speakers.")
     ] = ("smaller", "no-cmn")
