@@ -1,7 +1,9 @@
 """Models made from other models: by MMI, by adaptive training, by combination, or word by word."""
 
+import operator
 from collections import defaultdict
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,6 @@ from asrkit.lang.ngram import NGrams, build_ngram, estimate_ngram
 from asrkit.model.acoustic import FORMAT_VERSION, combine
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Shard
-from asrkit.model.train import total
 from asrkit.model.whole_word import assemble, train_word
 from asrkit.progress import progress
 from asrkit.steps.corpus import MAX_PHONES
@@ -153,7 +154,9 @@ def discriminative(task: Task, spec: Spec, start: Done, decode: DecodeConfig, pa
         # Each pass takes another share of augmented data, as large as the original data.
         shares = 1 + spec.augmented * len(trainer.corpus.copies)
         shared = {"decoder": decoder, "decode": decode, "config": config, "clips": slice(passes % shares, None, shares)}
-        stats = total(accumulate_mmi, trainer.jobs, _shards_for(trainer, spec, start), model=model, **shared)
+        shards = _shards_for(trainer, spec, start)
+        parts = trainer.jobs.map(accumulate_mmi, shards, model=model, **shared)
+        stats = reduce(operator.add, progress(parts, "lattices", len(shards)))
         model = estimate_mmi(model, stats, config)
         (first_pass if adaptation else model).save(folder / MODEL_FILE)
         if adaptation:
