@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace as changed
 from planted import LEXICON, PHONES, corpus, random_model
 
 from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior, estimate_fmllr
@@ -55,6 +56,9 @@ def test_a_flat_start_finds_the_planted_model_for_any_number_of_jobs_and_resumes
 
     assert len(shards) > 1
     assert (np.diff(curve) < -1e-3).sum() <= 1  # Only the one split, which jolts the means, may lose likelihood.
+    # With one more update a pass, the split is made good before the pass's likelihood is taken.
+    settled = train(start, shards, None, changed(CONFIG, passes=12, updates=3), Jobs()).curve
+    assert np.diff(settled).min() > -0.01
     unseen = corpus(rng, truth, 50)
     assert errors(model, unseen) <= errors(truth, unseen) + 2
     for again in (train(start, shards, None, CONFIG, Jobs(3)), train(passes[4], shards, None, CONFIG, Jobs(2))):
