@@ -17,6 +17,7 @@ from asrkit.gmm.stats import GmmStats, accumulate, split_moments
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment, align_shard
 from asrkit.model.shards import Shard
+from asrkit.transforms.blocks import triangle_places
 from asrkit.tree.tree import STATES
 
 
@@ -120,9 +121,9 @@ class MllrTransform(NamedTuple):
         return replace(model, gmm=Gmm(gmm.starts, gmm.weights, means, gmm.variances * self.scales[self.classes]))
 
 
-def _solve_rows(triangles: np.ndarray, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _solve_rows(triangles: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Solve one symmetric system for each row. A ridge serves classes of too few Gaussians to fix a transform."""
-    normal = triangles.astype(np.float64).take(places, axis=1)
+    normal = triangles.astype(np.float64).take(triangle_places(targets.shape[1]), axis=1)
     diagonal = np.einsum("ijj->ij", normal)
     diagonal += 1e-5 * diagonal.mean(axis=1, keepdims=True)
     return np.linalg.solve(normal, targets[:, :, None])[:, :, 0]
@@ -131,8 +132,6 @@ def _solve_rows(triangles: np.ndarray, places: np.ndarray, targets: np.ndarray) 
 def estimate_mllr(stats: GmmStats, tree: RegressionTree, config: MllrConfig) -> MllrTransform:
     """Transforms of the tree's unadapted Gaussians."""
     gmm, normals = tree.gmm, tree.normal_matrices(stats.counts)
-    places, (rows, columns) = np.empty((gmm.dim + 1, gmm.dim + 1), int), np.triu_indices(gmm.dim + 1)
-    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     found = {-1: (np.eye(gmm.dim, gmm.dim + 1), np.ones(gmm.dim))}
     classes = np.zeros(gmm.n_gaussians, np.int16)
     for node, (own, parent) in enumerate(zip(tree.members, tree.parents, strict=True)):
@@ -143,7 +142,7 @@ def estimate_mllr(stats: GmmStats, tree: RegressionTree, config: MllrConfig) -> 
         (matrix, scale), inputs, variances = found[parent], tree.extended[heard], gmm.variances[heard]
         pulls = ((sums - counts * (inputs @ matrix.T)) / variances).T @ inputs
         triangles = normals[node] + config.prior_frames * tree.prior_matrices[node]
-        matrix = matrix + _solve_rows(triangles, places, pulls @ tree.whitener.T) @ tree.whitener
+        matrix = matrix + _solve_rows(triangles, pulls @ tree.whitener.T) @ tree.whitener
         if config.variances:
             means = inputs @ matrix.T
             misfit = ((squares - 2 * sums * means + counts * means**2) / variances).sum(axis=0)

@@ -1,7 +1,7 @@
 """The one training loop. Systems differ only in their pipeline, their tree and the alignment that they start from."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Annotated, Any, NamedTuple
@@ -66,9 +66,14 @@ class _Assigned(NamedTuple):
     visits: np.ndarray
 
 
+def add_up(parts: Iterable[Any]) -> Any:
+    """The sum of statistics, in order. It may be gathered in the first of them."""
+    return reduce(operator.iadd, parts)
+
+
 def total(function: Callable[..., Any], jobs: Jobs, *columns: Sequence[Any], **shared: Any) -> Any:
     """Add up a function's statistics over shards, in shard order."""
-    return reduce(operator.iadd, jobs.map(function, *columns, **shared))
+    return add_up(jobs.map(function, *columns, **shared))
 
 
 def _assign(shard: Shard, alignment: Alignment | None, model: AcousticModel, beam: float) -> _Assigned:

@@ -1,9 +1,7 @@
 """Models made from other models: by MMI, by adaptive training, by combination, or word by word."""
 
-import operator
 from collections import defaultdict
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +22,7 @@ from asrkit.lang.ngram import NGrams, build_ngram, estimate_ngram
 from asrkit.model.acoustic import FORMAT_VERSION, combine
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Shard
+from asrkit.model.train import add_up
 from asrkit.model.whole_word import assemble, train_word
 from asrkit.progress import progress
 from asrkit.steps.corpus import MAX_PHONES
@@ -156,7 +155,7 @@ def discriminative(task: Task, spec: Spec, start: Done, decode: DecodeConfig, pa
         shared = {"decoder": decoder, "decode": decode, "config": config, "clips": slice(passes % shares, None, shares)}
         shards = _shards_for(trainer, spec, start)
         parts = trainer.jobs.map(accumulate_mmi, shards, model=model, **shared)
-        stats = reduce(operator.add, progress(parts, "lattices", len(shards)))
+        stats = add_up(progress(parts, "lattices", len(shards)))
         model = estimate_mmi(model, stats, config)
         (first_pass if adaptation else model).save(folder / MODEL_FILE)
         if adaptation:

@@ -11,7 +11,7 @@ The diagonal form keeps just the diagonal of each A_b W_bj A_b'.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -25,6 +25,14 @@ def chunks(n_matrices: int, dim: int) -> Iterator[slice]:
     """Cut a stack of square matrices into pieces that fit the cache."""
     step = max(1, _CHUNK_VALUES // dim**2)
     return (slice(start, start + step) for start in range(0, n_matrices, step))
+
+
+@cache
+def triangle_places(dim: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix stands in its packed upper triangle."""
+    places, (rows, columns) = np.empty((dim, dim), int), np.triu_indices(dim)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
 
 
 def complement(rows: np.ndarray) -> np.ndarray:
@@ -67,10 +75,7 @@ class Block:
 
     def row_covariances(self, variances: np.ndarray) -> np.ndarray:
         """For each row i, G_i = sum_j w_j W_j / variance_ij."""
-        first, second = self._triangle
-        place = np.empty(self.pooled.shape, int)
-        place[first, second] = place[second, first] = np.arange(len(first))
-        return ((self.weights / variances) @ self._packed).take(place, axis=1)
+        return ((self.weights / variances) @ self._packed).take(triangle_places(len(self.pooled)), axis=1)
 
     def full_cost(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
         """1/2 sum_j w_j log|A W_j A'| and its gradient in the rows A."""
