@@ -15,7 +15,15 @@ from asrkit.io.files import load_arrays, save_arrays
 from asrkit.io.streams import parse_entry, parse_rspecifier
 from asrkit.progress import log
 from asrkit.steps.kaldi_stats import Front, TransformStats, accumulate_stats
-from asrkit.transforms.hlda import Estimate, default_dim, estimate_hlda, estimate_lda, estimate_mllt, integrate
+from asrkit.transforms.hlda import (
+    Estimate,
+    default_dim,
+    estimate_hlda,
+    estimate_lda,
+    estimate_mllt,
+    integrate,
+    integrated_hlda_dim,
+)
 from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, METHODS, HldaConfig
 from asrkit.transforms.named_stats import NamedStats
 from asrkit.transforms.stats import ClassStats
@@ -155,7 +163,8 @@ def estimate_transform(
         estimate = _logged(name, estimate_hlda(classes, dim, config, environments, n_frames))
         matrix = estimate.matrix
         if method == "integ":
-            plain = _logged("HLDA", estimate_hlda(classes, dim + environment_rows, config, (), n_frames))
+            plain_dim = integrated_hlda_dim(dim, environment_rows)
+            plain = _logged("HLDA", estimate_hlda(classes, plain_dim, config, (), n_frames))
             matrix = integrate(plain, estimate)
 
     if stats.front.deltas:

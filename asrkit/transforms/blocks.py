@@ -12,6 +12,7 @@ The diagonal form keeps just the diagonal of each A_b W_bj A_b'.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -144,6 +145,14 @@ def decorrelate(rows: np.ndarray, block: Block) -> np.ndarray:
     return np.linalg.eigh(basis @ block.pooled @ basis.T).eigenvectors.T @ basis
 
 
+class Optimum(NamedTuple):
+    """The rows found, the objective at the start and after each iteration, and whether the search ended by itself."""
+
+    rows: np.ndarray
+    history: list[float]
+    converged: bool
+
+
 def _converged(history: list[float], config: HldaConfig) -> bool:
     return len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < _PATIENCE * config.tolerance
 
@@ -170,7 +179,7 @@ def _update_rows(rows: np.ndarray, blocks: Sequence[Block], variances: list[np.n
     return rows
 
 
-def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> tuple[np.ndarray, list[float]]:
+def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> Optimum:
     """The best rows for diagonal Gaussians, and the objective at the start and after each iteration.
 
     The row update alone creeps, so each one is extended along the last step (Nesterov's momentum), unless that
@@ -189,7 +198,7 @@ def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], config: HldaCon
             objective, variances = _diagonal_objective(rows, blocks)
         previous = updated
         history.append(objective)
-    return rows, history
+    return Optimum(rows, history, _converged(history, config))
 
 
 def full_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, np.ndarray]:
@@ -199,7 +208,7 @@ def full_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, np
     return volume - sum(cost for cost, _ in costs), dual - np.vstack([gradient for _, gradient in costs])
 
 
-def maximise_full(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> tuple[np.ndarray, list[float]]:
+def maximise_full(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> Optimum:
     """The best subspaces for full-covariance Gaussians, by L-BFGS, and the objective's history."""
     from scipy.optimize import OptimizeResult, minimize
 
@@ -226,4 +235,4 @@ def maximise_full(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig)
     start /= np.linalg.norm(start, axis=1, keepdims=True)
     options = {"maxiter": config.iterations, "gtol": 1e-8, "ftol": 0}
     best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", callback=record, options=options)
-    return times(best.x, whiteners), history
+    return Optimum(times(best.x, whiteners), history, best.nit < config.iterations or _converged(history, config))

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from asrkit.errors import AsrkitError
-from asrkit.transforms.hlda import Estimate, default_dim, estimate_hlda, integrate, whitening
+from asrkit.transforms.hlda import Estimate, default_dim, estimate_hlda, integrate, integrated_hlda_dim, whitening
 from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, HldaConfig
 from asrkit.transforms.named_stats import NamedStats
 
@@ -208,5 +208,5 @@ class IntegratedHLDA(ManifoldHLDA):
 
     def _solve(self, rank: int) -> tuple[np.ndarray, Estimate]:
         manifold = super()._solve(rank)[1]
-        plain = self._estimate(len(manifold.matrix) + len(manifold.environment), [], rank)
+        plain = self._estimate(integrated_hlda_dim(len(manifold.matrix), len(manifold.environment)), [], rank)
         return integrate(plain, manifold), manifold

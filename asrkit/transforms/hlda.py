@@ -24,13 +24,15 @@ class Estimate:
     """A transform y = Ax of n-dimensional frames.
 
     `matrix` holds the useful rows and `environment` the environment rows. `full` (n x n) is those two and then the
-    rest. `objective` is the log-likelihood per frame, at the start and after each iteration.
+    rest. `objective` is the log-likelihood per frame, at the start and after each iteration. `converged` is false
+    if `HldaConfig.iterations` stopped the search.
     """
 
     matrix: np.ndarray
     environment: np.ndarray
     full: np.ndarray
     objective: list[float]
+    converged: bool
 
 
 def whitening(stats: ClassStats | PooledStats) -> np.ndarray:
@@ -91,7 +93,7 @@ class _Space:
         total = (rows @ self.total * rows).sum(axis=1)
         return np.maximum((rows @ self.within * rows).sum(axis=1), _VARIANCE_FLOOR * total), total
 
-    def finish(self, rows: np.ndarray, dim: int, history: Sequence[float]) -> Estimate:
+    def finish(self, rows: np.ndarray, dim: int, history: Sequence[float], converged: bool) -> Estimate:
         """Leave these coordinates. Rows get unit within-class variance, and the useful ones are sorted best first."""
         full = np.vstack([rows, blocks.complement(rows)]) @ self.basis
         within, total = self.variances(full)
@@ -99,7 +101,7 @@ class _Space:
         full[:dim] = full[np.argsort(within[:dim] / total[:dim], kind="stable")]
         full *= np.sign(full[np.arange(len(full)), np.abs(full).argmax(axis=1)])[:, None]
         full = np.vstack([full, blocks.complement(full)])
-        return Estimate(full[:dim], full[dim : len(rows)], full, [value + self.offset for value in history])
+        return Estimate(full[:dim], full[dim : len(rows)], full, [value + self.offset for value in history], converged)
 
 
 def _roughness_noise(within: np.ndarray, config: HldaConfig, splice_frames: int) -> np.ndarray:
@@ -152,11 +154,11 @@ def estimate_hlda(
     space = _Space(classes, dim + sum(size for _, size in environments), config, splice_frames)
     parts = [space.block(stats, size) for stats, size in [(classes, dim), *environments]]
     maximise = blocks.maximise_full if config.form == "full" else blocks.maximise_diagonal
-    rows, history = maximise(blocks.starting_rows(parts), parts, config)
+    rows, history, converged = maximise(blocks.starting_rows(parts), parts, config)
     if config.form == "full":
         spans = zip(blocks.split_rows(rows, parts), parts, strict=True)
         rows = np.vstack([_diagonalise(span, block, config) for span, block in spans])
-    return space.finish(rows, dim, history)
+    return space.finish(rows, dim, history, converged)
 
 
 def _diagonalise(rows: np.ndarray, block: Block, config: HldaConfig) -> np.ndarray:
@@ -175,10 +177,10 @@ def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
     config = msgspec.structs.replace(config.checked(), smoothness=0.0)
     space = _Space(classes, classes.dim, config, 1)
     block = space.block(classes, classes.dim)
-    rows, history = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config)
+    rows, history, converged = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config)
     matrix = rows @ space.basis
     matrix *= np.sqrt(space.variances(np.eye(classes.dim))[0] / space.variances(matrix)[0])[:, None]
-    return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history])
+    return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history], converged)
 
 
 def estimate_lda(classes: ClassStats | PooledStats, dim: int, config: HldaConfig, splice_frames: int = 1) -> Estimate:
@@ -190,7 +192,15 @@ def estimate_lda(classes: ClassStats | PooledStats, dim: int, config: HldaConfig
     _check_block(classes, dim, "labels")
     space = _Space(classes, dim, config.checked(), splice_frames)
     values, vectors = np.linalg.eigh(space.enter(space.within))
-    return space.finish(vectors.T[:dim], dim, [-float(np.log(values[:dim]).sum()) / 2])
+    return space.finish(vectors.T[:dim], dim, [-float(np.log(values[:dim]).sum()) / 2], converged=True)
+
+
+def integrated_hlda_dim(manifold_dim: int, environment_rows: int) -> int:
+    """The rows of the HLDA that `integrate` stacks on a Manifold HLDA: it also keeps as many as that sets aside.
+
+    This gives the paper's 36 + 33, and 43 + 40 for spliced frames.
+    """
+    return manifold_dim + environment_rows
 
 
 def integrate(hlda: Estimate, mhlda: Estimate) -> np.ndarray:
