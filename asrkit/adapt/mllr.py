@@ -170,3 +170,42 @@ def adapt_speaker(
         transform = estimate_mllr(stats, tree, config)
         adapted = transform.apply(model)
     return transform, round(stats.counts.sum())
+
+
+def adapt_to_speaker(
+    shards: list[Shard],
+    model: AcousticModel,
+    config: MllrConfig = MllrConfig(),
+    alignments: list[Alignment] | None = None,
+) -> MllrTransform:
+    """Adapt any model to one speaker's transcribed shards, or to given alignments of them."""
+    if not model.streams:
+        return adapt_speaker(shards, model, RegressionTree.build(model.gmm, config.depth), config, alignments)[0]
+    alignments = alignments or [align_shard(shard, model) for shard in shards]
+    parts = [adapt_to_speaker(shards, stream, config, alignments) for stream in _streams(model)]
+    return _joined(parts, model.gmm.dim)
+
+
+def _streams(model: AcousticModel) -> list[AcousticModel]:
+    """The models that `combine` joined."""
+    gmm, n_pdfs, row, streams = model.gmm, model.tree.n_pdfs, 0, []
+    for index, width in enumerate(model.streams):
+        starts = gmm.starts[index * n_pdfs : (index + 1) * n_pdfs + 1]
+        own = slice(starts[0], starts[-1])
+        part = Gmm(starts - starts[0], gmm.weights[own], gmm.means[own, :width], gmm.variances[own, :width])
+        pipeline = replace(model.pipeline, matrix=model.pipeline.matrix[row : row + width])
+        streams.append(replace(model, pipeline=pipeline, gmm=part, streams=()))
+        row += width
+    return streams
+
+
+def _joined(parts: list[MllrTransform], dim: int) -> MllrTransform:
+    """The streams' transforms as one, which leaves each stream's padding alone."""
+    matrices, scales, classes = [], [], []
+    for part in parts:
+        padding = dim - part.scales.shape[1]
+        classes.append(part.classes + len(matrices))
+        for matrix, scale in zip(part.matrices, part.scales, strict=True):
+            matrices.append(np.pad(np.insert(matrix, [-1] * padding, 0, axis=1), ((0, padding), (0, 0))))
+            scales.append(np.pad(scale, (0, padding), constant_values=1))
+    return MllrTransform(np.array(matrices), np.array(scales), np.concatenate(classes))
