@@ -14,7 +14,8 @@ from asrkit.data.datadir import Utterance
 from asrkit.data.faults import MAX_LISTED
 from asrkit.decode.decoder import Grammar
 from asrkit.errors import AsrkitError
-from asrkit.features.mfcc import MfccConfig, compute_mfcc, fill_digital_silence
+from asrkit.features.front_end import FrontEnd, StoredFeatures
+from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import Cmn, FeaturePipeline
 from asrkit.io.audio import AudioConfig, AudioSource
 from asrkit.jobs import Jobs
@@ -49,13 +50,15 @@ Data = StrPath | np.ndarray | Iterable[StrPath] | Iterable[tuple[Any, ...]]
 
 
 def compute_features(
-    audio: StrPath | np.ndarray, sample_rate: int | None = None, config: MfccConfig = MfccConfig(), **reading: Any
+    audio: StrPath | np.ndarray, sample_rate: int | None = None, config: FrontEnd = MfccConfig(), **reading: Any
 ) -> np.ndarray:
     """MFCCs, float32 (frames, 13), of a file, or of one channel's samples: int16, or floats from -1 to 1.
 
     Samples need their `sample_rate`. Here and below, `reading` is `channel`, `allow_upsampling` and `allow_pipes`.
     """
-    config, settings = config.checked(), AudioConfig(**reading).checked()
+    settings = AudioConfig(**reading).checked()
+    if isinstance(config, MfccConfig):
+        config = config.checked()
     if not isinstance(audio, np.ndarray):
         item = Item(Utterance("", "", None, AudioSource(str(Path(audio))), None, ""))
         return np.asarray(read_coefficients_of(item, config, settings).coefficients)
@@ -69,7 +72,7 @@ def compute_features(
         import soxr
 
         samples = soxr.resample(samples, sample_rate, config.sample_rate)
-    return fill_digital_silence(compute_mfcc(samples, config), config)
+    return config.compute_batch([samples])[0]
 
 
 def train_monophones(
@@ -77,7 +80,7 @@ def train_monophones(
     lexicon: StrPath | Mapping[str, Words] | Lexicon,
     config: TrainConfig = TrainConfig(),
     *,
-    front_end: MfccConfig | None = MfccConfig(),
+    front_end: FrontEnd | None = MfccConfig(),
     cmn: Cmn = "utt",
     seed: int = 0,
     nj: int | None = None,
@@ -89,7 +92,7 @@ def train_monophones(
     entries, items = _lexicon(lexicon), [_item(Example(*example)) for example in examples]
     _check_ids(items)
     dims = {item.clip.dim for item in items if item.clip.n_frames}
-    if len(dims) != 1 or (front_end and dims != {front_end.num_ceps}):
+    if len(dims) != 1 or (front_end and dims != {front_end.dim}):
         raise AsrkitError(
             f"The examples have features of widths {sorted(dims)}. Give them all the `front_end`'s, or for features "
             "of your own set `front_end=None`."
@@ -102,7 +105,8 @@ def train_monophones(
     _report([item.result() for item in items])
     if not (clips := [item.clip for item in items if not item.error and item.clip.words]):
         raise AsrkitError("No example can be trained on. Give each a transcript, and features that are long enough.")
-    start = Training(AcousticModel.untrained(phones_of(entries), FeaturePipeline.deltas(dims.pop(), cmn)))
+    front_end = front_end or StoredFeatures(dims.pop())
+    start = Training(AcousticModel.untrained(phones_of(entries), FeaturePipeline.deltas(front_end.dim, cmn)))
     with threadpool_limits(1):
         model = train(start, make_shards(clips, entries), None, config.checked(), Jobs(nj), seed).model
     sentences = [clip.words for clip in clips]

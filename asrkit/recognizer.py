@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,17 +16,29 @@ from asrkit.adapt.mllr import MllrTransform
 from asrkit.config import Config
 from asrkit.decode.decoder import DecodeConfig, Decoder, Decoding, Grammar, decode_shard
 from asrkit.errors import AsrkitError
+from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
+from asrkit.features.registry import load_front_end
 from asrkit.hmm.graph import Graph
-from asrkit.io.files import load_arrays, read_lines, save_arrays, write_text
+from asrkit.io.files import load_arrays, migrate, read_lines, save_arrays, write_text
 from asrkit.lang.lexicon import Lexicon, format_lexicon, read_lexicon
 from asrkit.lang.ngram import NGramModel
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of the arrays.
+MANIFEST_VERSION = 2
 TUNED = "tuned.json"
-_FILES = ("acoustic.npz", "lexiconp.txt", "grammar.npz", "graph.npz", "adaptation.npz", "speakers.npz", TUNED)
+_FILES = (
+    "acoustic.npz",
+    "front_end.npz",
+    "lexiconp.txt",
+    "grammar.npz",
+    "graph.npz",
+    "adaptation.npz",
+    "speakers.npz",
+    TUNED,
+)
 T = TypeVar("T")
 
 
@@ -40,13 +52,9 @@ class Tuned(Config, frozen=True):
         return msgspec.structs.replace(config, lm_weight=self.lm_weight, word_penalty=self.word_penalty)
 
 
-class _Version(msgspec.Struct):
-    format_version: int
-
-
 class _Manifest(Config, frozen=True):
     format_version: int
-    front_end: MfccConfig | None
+    front_end: dict[str, Any]
     isolated: bool
     decode: DecodeConfig
     adapts_frames: bool
@@ -91,7 +99,7 @@ class Recognizer:
     model: AcousticModel  # with `adaptation`, the first-pass model
     vocabulary: Lexicon | Path  # a lexicon, or its file, which is read only if needed
     grammar: Grammar
-    front_end: MfccConfig | None = MfccConfig()  # None if trained on a user's own feats.scp
+    front_end: FrontEnd = MfccConfig()
     decode: DecodeConfig = DecodeConfig()
     adaptation: FrameAdaptation | None = None
     speakers: dict[str, MllrTransform] | None = None
@@ -159,9 +167,11 @@ class Recognizer:
             self.adaptation.save(folder / "adaptation.npz")
         if self.speakers:
             save_speakers(folder / "speakers.npz", self.speakers)
+        if arrays := self.front_end.arrays():
+            save_arrays(folder / "front_end.npz", FORMAT_VERSION, arrays)
         manifest = _Manifest(
-            FORMAT_VERSION,
-            self.front_end,
+            MANIFEST_VERSION,
+            self.front_end.description(),
             self.grammar.isolated,
             self.decode,
             bool(self.adaptation),
@@ -174,20 +184,35 @@ class Recognizer:
         folder = Path(folder)
         if not (folder / "model.json").exists():
             raise AsrkitError(f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base.")
-        if (found := _read_json(folder / "model.json", _Version).format_version) != FORMAT_VERSION:
-            raise AsrkitError(
-                f"{folder}: format version {found}, but this asrkit reads {FORMAT_VERSION}. Upgrade asrkit."
-            )
-        manifest = _read_json(folder / "model.json", _Manifest)
+        model = AcousticModel.load(folder / "acoustic.npz")
+        manifest, front_end = _read_manifest(folder, model)
         return cls(
-            AcousticModel.load(folder / "acoustic.npz"),
+            model,
             folder / "lexiconp.txt",
             Grammar(NGramModel.from_arrays(load_arrays(folder / "grammar.npz", FORMAT_VERSION)), manifest.isolated),
-            manifest.front_end,
+            front_end,
             _read_json(folder / TUNED, Tuned).onto(manifest.decode) if (folder / TUNED).exists() else manifest.decode,
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
             load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
         )
+
+
+def _read_manifest(folder: Path, model: AcousticModel) -> tuple[_Manifest, FrontEnd]:
+    def name_the_front_end(fields: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 held the settings of MFCCs, or null for a user's own features."""
+        if isinstance(mfcc := fields.get("front_end"), dict):
+            return fields | {"front_end": {"kind": MfccConfig.kind, **mfcc}}
+        return fields | {"front_end": StoredFeatures(model.pipeline.input_dim).description()}
+
+    path, learnt = folder / "model.json", folder / "front_end.npz"
+    fields = _read_json(path, dict)
+    fields = migrate(fields, fields.get("format_version"), MANIFEST_VERSION, {1: name_the_front_end}, folder)
+    try:
+        manifest = msgspec.convert(fields, _Manifest)
+        arrays = load_arrays(learnt, FORMAT_VERSION) if learnt.exists() else {}
+        return manifest, load_front_end(manifest.front_end, arrays)
+    except msgspec.ValidationError as error:
+        raise AsrkitError(f"{path}: {error}. Mend the file, or copy the model again.") from None
 
 
 def check_free(folder: Path) -> None:

@@ -13,6 +13,7 @@ from measure import ASRKIT, ROOT, measure
 from threadpoolctl import threadpool_limits
 
 from asrkit.data.datadir import read_data_dir, read_table, write_data_dir
+from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.gmm.mixtures import Gmm
@@ -27,7 +28,6 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, make_shards
 from asrkit.model.train import TrainConfig, Training, train
 from asrkit.model.whole_word import WholeWordConfig, train_word
-from asrkit.steps.features import all_coefficients
 from asrkit.transforms.stats import ClassStats
 
 Row = dict[str, Any]
@@ -90,7 +90,7 @@ def whole_words(data: Path, n_words: int = 5, states: int = 15) -> Iterator[Row]
     utterances = read_data_dir(data)
     words = sorted({item.words[0] for item in utterances})[:n_words]
     utterances = [item for item in utterances if item.words[0] in words]
-    matrices = all_coefficients(utterances, Jobs(), mfcc=MfccConfig(), audio=AudioConfig())
+    matrices = all_features(utterances, MfccConfig(), AudioConfig(), Jobs())
     clips = [Clip.of(u.id, matrix, u.words, u.speaker) for u, matrix in zip(utterances, matrices, strict=True)]
     lexicon = {word: [Pronunciation(tuple(f"{word}{n}" for n in range(states // 3)))] for word in words}
     pipeline, config = FeaturePipeline.deltas(13), WholeWordConfig()

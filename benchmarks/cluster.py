@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from asrkit.cli import main
 from asrkit.cluster import open_cluster
 from asrkit.data.folder import read_corpus
+from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig
@@ -18,7 +19,6 @@ from asrkit.lang.lexicon import phones_of, read_lexicon
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, make_shards
 from asrkit.model.train import TrainConfig, Training, train
-from asrkit.steps.features import all_coefficients
 
 PASSES = 10
 
@@ -30,7 +30,7 @@ PASSES = 10
 def command(data: Path, lexicon_file: Path, workers: int) -> None:
     """Train monophones on DATA, then measure further passes: an alignment and two updates each."""
     utterances, lexicon, threads = read_corpus(data), read_lexicon(lexicon_file), Jobs(workers)
-    matrices = all_coefficients(utterances, threads, mfcc=MfccConfig(), audio=AudioConfig())
+    matrices = all_features(utterances, MfccConfig(), AudioConfig(), threads)
     clips = [Clip.of(u.id, m, u.words or (), u.speaker) for u, m in zip(utterances, matrices, strict=True)]
     shards, config = make_shards(clips, lexicon), TrainConfig()
     untrained = AcousticModel.untrained(phones_of(lexicon), FeaturePipeline.deltas(clips[0].dim, "utt"))

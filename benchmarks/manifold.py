@@ -18,8 +18,9 @@ from asrkit.cli import main
 from asrkit.data.datadir import read_data_dir
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
 from asrkit.features import augment
-from asrkit.features.augmentation import Copy
+from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig, compute_mfcc
+from asrkit.features.perturbation import Perturbation as Copy
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig, AudioSource, read_audio
 from asrkit.jobs import Jobs
@@ -33,7 +34,6 @@ from asrkit.model.statistics import class_stats, environment_stats
 from asrkit.model.train import TrainConfig, Training, total, train
 from asrkit.scoring import Score, compare, score
 from asrkit.steps.estimate import environment_numbers
-from asrkit.steps.features import all_coefficients
 from asrkit.transforms.hlda import Estimate, estimate_hlda
 from asrkit.transforms.hlda_config import HldaConfig
 
@@ -134,7 +134,7 @@ def command(corpus: Path, noises: tuple[str, ...], every: int) -> None:
 
     def copy_clips(number: int) -> list[Clip]:
         copy, mark = (COPIES[number - 1], f"~{number}") if number else (Copy(), "")
-        matrices = all_coefficients(trained, JOBS, mfcc=MfccConfig(), audio=AudioConfig(), copy=copy)
+        matrices = all_features(trained, MfccConfig(), AudioConfig(), JOBS, copy)
         return [Clip.of(u.id + mark, m, u.words, u.speaker + mark) for u, m in zip(trained, matrices, strict=True)]
 
     rng, sounds = np.random.default_rng(0), [read_audio(AudioSource(path), RATE) for path in noises]

@@ -18,6 +18,7 @@ from scipy.stats import norm
 from asrkit.decode.decoder import DecodeConfig, Grammar
 from asrkit.export.folder import export_model
 from asrkit.export.hmm import state_triples, transition_ids
+from asrkit.features.front_end import StoredFeatures
 from asrkit.hmm.alignment import aligned_pdfs
 from asrkit.lang.lexicon import Pronunciation
 from asrkit.lang.ngram import estimate_ngram
@@ -285,7 +286,7 @@ def test_script_takes_untidy_data_and_leaves_it_alone(work, kaldi, tmp_path):
 
 
 def test_model_on_users_own_features(work, asrkit, kaldi, tmp_path):
-    replace(Recognizer.load(work / "exp/base"), front_end=None).save(tmp_path / "model")
+    replace(Recognizer.load(work / "exp/base"), front_end=StoredFeatures(13)).save(tmp_path / "model")
     assert "no mfcc.conf" in asrkit("export", "model", "kaldi", cwd=tmp_path).stderr
     kaldi(f"kaldi/decode.sh {work}/data/test out", tmp_path)
     assert table(tmp_path / "out/hyp.txt") == table(work / "hyp/base.txt")

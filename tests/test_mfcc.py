@@ -49,6 +49,7 @@ def test_equals_a_naive_loop_across_blocks():
         ({"num_ceps": 20, "num_mel_bins": 40, "low_freq": 40, "high_freq": -400}, 0.94),
         ({"sample_rate": 8000, "high_freq": 3700}, 1.06),
         ({"sample_rate": 22050}, 1.0),
+        ({"window": "hamming"}, 1.0),
         ({"sample_rate": 44100, "use_energy": True}, 1.0),
     ],
 )

@@ -18,6 +18,7 @@ from asrkit.adapt.frames import FrameAdaptation
 from asrkit.adapt.mllr import MllrTransform
 from asrkit.data.folder import read_corpus
 from asrkit.decode.spelling import Speller
+from asrkit.features.front_end import StoredFeatures
 from asrkit.features.mfcc import compute_mfcc
 from asrkit.gmm.mixtures import Gmm
 from asrkit.lang.lexicon import Pronunciation
@@ -236,7 +237,7 @@ def variant(model, kind):
         return replace(model, adaptation=FrameAdaptation(acoustic, FmllrPrior.plain(acoustic), FmllrConfig(), False))
     if kind == "speaker-mean":
         return replace(model, model=replace(acoustic, pipeline=replace(acoustic.pipeline, cmn="spk")))
-    return replace(model, front_end=None)
+    return replace(model, front_end=StoredFeatures(model.model.pipeline.input_dim))
 
 
 @pytest.fixture(scope="module")

@@ -216,7 +216,7 @@ def test_imports_point_one_way():
         "features gmm hmm tree lang scoring",
         "transforms model",
         "adapt decode phone_pairs",
-        "recognizer",
+        "recognizer corpus",
         "steps report export",
         "api",
         "cli __main__",

@@ -11,7 +11,7 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.export.hmm import encode_model, format_tree, state_triples, transition_ids
 from asrkit.export.lang import ACOUSTIC_SCALE, write_lang
-from asrkit.features.mfcc import kaldi_mfcc_conf
+from asrkit.features.mfcc import MfccConfig, kaldi_mfcc_conf
 from asrkit.io.archives import write_archive, write_matrix
 from asrkit.io.files import atomic_write, write_text
 from asrkit.model.acoustic import AcousticModel
@@ -55,8 +55,8 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
     write_matrix(folder / "final.mat", pipeline.matrix.astype(np.float32))
     write_text(folder / "splice_opts", f"--left-context={pipeline.context} --right-context={pipeline.context}\n")
     write_text(folder / "cmvn_opts", f"--norm-means={str(pipeline.cmn != 'none').lower()} --norm-vars=false\n")
-    if front_end is None:
-        log.info(f"{name} was trained on your own feats.scp, so it has no mfcc.conf. Give Kaldi the same features.")
+    if not isinstance(front_end, MfccConfig):
+        log.info(f"{name} was not trained on MFCCs, so it has no mfcc.conf. Give Kaldi its features as a feats.scp.")
     else:
         write_text(folder / "mfcc.conf", kaldi_mfcc_conf(front_end))
         if front_end.backend != "kaldi":

@@ -28,13 +28,13 @@ class Plan(NamedTuple):
 
 
 @cache
-def make_plan(length: int, shift: int, size: int) -> Plan:
-    """Plan frames of `length` samples under Povey's window, padded to `size`, a power of two."""
+def make_plan(length: int, shift: int, size: int, window: str) -> Plan:
+    """Plan frames of `length` samples under Povey's or Hamming's window, padded to `size`, a power of two."""
     hops, phases = np.divmod(np.arange(length), shift)
     bits = size.bit_length() - 2
     return Plan(
         shift,
-        (np.hanning(length) ** 0.85).astype(np.float32),
+        (np.hamming(length) if window == "hamming" else np.hanning(length) ** 0.85).astype(np.float32),
         (phases * (LANES + length // shift) + hops).astype(np.uint32),
         np.array([int(f"{k:0{bits}b}"[::-1], 2) for k in range(size // 2)], np.uint32),
         np.exp(-2j * np.pi * np.arange(size // 2) / size).astype(np.complex64),
@@ -88,9 +88,9 @@ def _load_frames(tile: np.ndarray, plan: Plan, lanes: int, points: np.ndarray) -
             means[lane] += tile[np.uint64(offset + lane)]
     means /= np.float32(length)
     points[:] = 0
-    for n in range(1, length):  # The window is zero at sample 0.
+    for n in range(length):
         row, part = plan.reversed_bits[n // 2], n % 2 * LANES
-        weight, now, before = plan.window[n], offsets[n], offsets[n - 1]
+        weight, now, before = plan.window[n], offsets[n], offsets[max(n - 1, 0)]
         for lane in range(lanes):
             # Unsigned indices spare the check for negative ones, which would stop the loop from being vectorised.
             sample = tile[np.uint64(now + lane)] - means[lane]

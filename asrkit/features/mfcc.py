@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 from numpy.lib.stride_tricks import sliding_window_view
 
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
+from asrkit.features.front_end import FrontEnd
 
 FRAME_MS, SHIFT_MS = 25, 10
 LIFTER = 22
@@ -19,9 +20,11 @@ QUIET_SHARE = 0.1
 BLOCK_FRAMES = 1024  # Keeps the work in cache, and memory flat.
 
 
-class MfccConfig(Config, frozen=True):
-    """The front end. Frames are 25 ms long and 10 ms apart."""
+class MfccConfig(Config, FrontEnd, frozen=True):
+    """The default front end. Frames are 25 ms long and 10 ms apart."""
 
+    kind = "mfcc"
+    starts_with_loudness = True
     backend: Annotated[
         Literal["kaldi", "python_speech_features"],
         Meta(description="Whose MFCCs to compute. Only models on `kaldi` features work in Kaldi."),
@@ -34,10 +37,13 @@ class MfccConfig(Config, frozen=True):
     high_freq: Annotated[
         float, Meta(description="Upper edge of the filters, in Hz. Zero or less counts down from half the rate.")
     ] = 0.0
+    window: Annotated[Literal["povey", "hamming"], Meta(description="Of the `kaldi` backend.")] = "povey"
 
     def __post_init__(self) -> None:
         if self.num_ceps > self.num_mel_bins:
             raise AsrkitError(f"num_ceps ({self.num_ceps}) exceeds num_mel_bins ({self.num_mel_bins}). Lower it.")
+        if self.backend != "kaldi" and self.window != "povey":
+            raise AsrkitError("Only the `kaldi` backend has a choice of window. Remove one of the two settings.")
         if not self.low_freq < self.top_freq <= self.sample_rate / 2:
             raise AsrkitError(
                 f"The mel filters would span {self.low_freq:g} to {self.top_freq:g} Hz. Set low_freq below "
@@ -45,24 +51,62 @@ class MfccConfig(Config, frozen=True):
             )
 
     @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
+    def dim(self) -> int:  # type: ignore[override]
+        return self.num_ceps
+
+    @property
+    def wants_deltas(self) -> bool:
+        return True
+
+    @property
+    def frame_shift(self) -> float:  # type: ignore[override]
+        return self.shift_samples / self.sample_rate
+
+    @property
+    def frame_length(self) -> float:  # type: ignore[override]
+        return self.length_samples / self.sample_rate
+
+    @property
     def top_freq(self) -> float:
         """The upper edge of the filters, in Hz."""
         return self.high_freq if self.high_freq > 0 else self.sample_rate / 2 + self.high_freq
 
     @property
-    def frame_length(self) -> int:
+    def length_samples(self) -> int:
         """Samples in a frame."""
         return self.sample_rate * FRAME_MS // 1000
 
     @property
-    def frame_shift(self) -> int:
+    def shift_samples(self) -> int:
         """Samples from one frame to the next."""
         return self.sample_rate * SHIFT_MS // 1000
 
     @property
     def fft_size(self) -> int:
         """The least power of two that holds a frame."""
-        return 1 << (self.frame_length - 1).bit_length()
+        return 1 << (self.length_samples - 1).bit_length()
+
+    def compute(self, samples: np.ndarray, warp: float = 1.0) -> np.ndarray:
+        return fill_digital_silence(compute_mfcc(samples, self, warp), self)
+
+    def warped(self, factor: float) -> FrontEnd | None:
+        return _WarpedMfcc(self, factor) if self.backend == "kaldi" else None
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": self.kind, **to_builtins(self)}
+
+
+class _WarpedMfcc(FrontEnd):
+    def __init__(self, config: MfccConfig, warp: float) -> None:
+        self.config, self.warp = config, warp
+        self.dim, self.sample_rate, self.frame_shift = config.dim, config.sample_rate, config.frame_shift
+
+    def compute(self, samples: np.ndarray) -> np.ndarray:
+        return self.config.compute(samples, self.warp)
 
 
 DEFAULT_MFCC = MfccConfig()
@@ -82,8 +126,8 @@ def compute_warped_mfccs(samples: np.ndarray, config: MfccConfig, warps: Sequenc
         return [_python_speech_features(samples, config, warp) for warp in warps]
     from asrkit.features.filterbank import filter_energies, make_plan  # Loads numba, which settings have no need of.
 
-    length, shift = config.frame_length, config.frame_shift
-    plan, bank = make_plan(length, shift, config.fft_size), _filter_bank(config, tuple(warps))
+    length, shift = config.length_samples, config.shift_samples
+    plan, bank = make_plan(length, shift, config.fft_size, config.window), _filter_bank(config, tuple(warps))
     count = max(0, 1 + (len(samples) - length) // shift)
     cepstra = np.empty((len(warps), count, config.num_ceps), np.float32)
     for first in range(0, count, BLOCK_FRAMES):
@@ -188,6 +232,7 @@ def kaldi_mfcc_conf(config: MfccConfig) -> str:
         f"--num-mel-bins={config.num_mel_bins}\n"
         f"--low-freq={config.low_freq:g}\n"
         f"--high-freq={config.high_freq:g}\n"
+        f"--window-type={config.window}\n"
         "--dither=0\n"
         "--allow-downsample=true\n"
     )

@@ -5,15 +5,17 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from asrkit.errors import AsrkitError
 
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -73,8 +75,20 @@ def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:
         np.savez(stream, format_version=version, **arrays)
 
 
-def load_arrays(path: Path, version: int) -> dict[str, np.ndarray]:
-    """Read what `save_arrays` wrote. Pickled arrays are refused."""
+def migrate(
+    content: T, found: object, version: int, migrations: Mapping[int, Callable[[T], T]] | None, origin: object
+) -> T:
+    """Bring what was stored at the version `found` up to `version`. `migrations[n]` turns version n into n + 1."""
+    migrations = migrations or {}
+    if not isinstance(found, int) or found > version or not all(n in migrations for n in range(found, version)):
+        raise AsrkitError(f"{origin}: format version {found}, but this asrkit reads {version}. Upgrade asrkit.")
+    for number in range(found, version):
+        content = migrations[number](content)
+    return content
+
+
+def load_arrays(path: Path, version: int, migrations: Mapping[int, Callable[[Arrays], Arrays]] | None = None) -> Arrays:
+    """Read what `save_arrays` wrote, at this version or one that `migrations` lead from. Pickles are refused."""
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -84,6 +98,4 @@ def load_arrays(path: Path, version: int) -> dict[str, np.ndarray]:
             f"{path}: missing, truncated or not written by asrkit ({error}). Copy it again, or redo the step that "
             "made it."
         ) from None
-    if found != version:
-        raise AsrkitError(f"{path}: format version {found}, but this asrkit reads {version}. Upgrade asrkit.")
-    return arrays
+    return migrate(arrays, found, version, migrations, path)

@@ -73,8 +73,8 @@ def alignable(item: Item, lexicon: Lexicon) -> Item:
 
 
 def _align(shard: Shard, items: dict[str, Item], system: Recognizer, loop: Graph) -> list[Transcript]:
-    mfcc = system.front_end
-    forced = force(shard, system.model, system.adaptation, mfcc is not None)
+    front_end = system.front_end
+    forced = force(shard, system.model, system.adaptation, front_end.starts_with_loudness)
     all_labels, scores = np.split(forced.alignment.labels, forced.bounds[1:-1]), fit_scores(forced, loop).tolist()
     results = []
     for clip, labels, rows, score in zip(shard.clips, all_labels, forced.rows, scores, strict=True):
@@ -82,7 +82,7 @@ def _align(shard: Shard, items: dict[str, Item], system: Recognizer, loop: Graph
         if labels[0] < 0:
             results.append(replace(item.result(), error=NO_PATH))
             continue
-        words = item.timed(word_tokens(labels, clip.words), rows, mfcc)
-        phones = item.timed(phone_tokens(labels, system.model.phones), rows, mfcc)
+        words = item.timed(word_tokens(labels, clip.words), rows, front_end)
+        phones = item.timed(phone_tokens(labels, system.model.phones), rows, front_end)
         results.append(replace(item.result(), words=words, phones=phones, score=round(score, 3)))
     return results

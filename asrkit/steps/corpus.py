@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as changed
 
+from asrkit.corpus.feature_archive import write_features, write_table
 from asrkit.data.datadir import ARCHIVE_POSITION, Scan, Utterance, write_data_dir
 from asrkit.data.faults import raise_fatal
 from asrkit.data.folder import scan_corpus
 from asrkit.errors import AsrkitError
-from asrkit.features.augmentation import Copy
-from asrkit.features.mfcc import MfccConfig
+from asrkit.features.extraction import all_features
+from asrkit.features.front_end import FrontEnd, StoredFeatures
+from asrkit.features.perturbation import Perturbation as Copy
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import audio_info
 from asrkit.io.files import write_text
@@ -209,8 +211,8 @@ class Corpus:
         return self.utterances("train")[0].audio is not None
 
     @property
-    def front_end(self) -> MfccConfig | None:
-        return self.settings.mfcc if self.has_audio else None
+    def front_end(self) -> FrontEnd:
+        return self.settings.mfcc if self.has_audio else StoredFeatures(self.input_dim)
 
     @property
     def copies(self) -> tuple[Copy, ...]:
@@ -223,15 +225,18 @@ class Corpus:
         _, utterances, sources = self._scan(name)
         self.checked(name)
         settings, place = self.settings, f"data/{name}{COPY_MARK}{label}" if copy else f"data/{name}"
-        options = {"mfcc": self.front_end, "audio": settings.audio} | (
-            {"copy": copy, "seed": settings.seed} if copy else {}
+        options = {"front_end": settings.mfcc, "audio": settings.audio} | (
+            {"perturbation": copy, "seed": settings.seed} if copy else {}
         )
 
         def make(folder: Path) -> tuple[int, list[int], list[int]]:
-            from asrkit.steps.features import write_features
-
             log.info(f"Computing features of {place}")
-            return write_features(utterances, folder, self.work.root / place, self.jobs, **options)
+            return write_features(
+                utterances,
+                all_features(utterances, settings.mfcc, settings.audio, self.jobs, copy or Copy(), settings.seed),
+                folder,
+                self.work.root / place,
+            )
 
         return self.work.step(stage, f"{place}/feats", [sources, options, self.work.root], make, place)
 
@@ -281,8 +286,6 @@ class Corpus:
         """Write the frames that `base` sees. Training remakes them from feats.ark, which is quicker than reading."""
 
         def make(folder: Path) -> None:
-            from asrkit.steps.features import write_table
-
             shards, pipeline = make_shards(self.speech(name).clips, {}, 0), self.base_pipeline()
             matrices = (part for shard in shards for part in np.split(shard.frames(pipeline), shard.bounds[1:-1]))
             write_table(

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from asrkit.errors import AsrkitError
-from asrkit.features.augmentation import Copy
+from asrkit.features.perturbation import Perturbation as Copy
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.files import save_arrays
 from asrkit.model.acoustic import FORMAT_VERSION

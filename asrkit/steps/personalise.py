@@ -63,7 +63,7 @@ def personalise(
         raise AsrkitError(f"{speaker} has over two hours of audio. Give less: a few minutes are enough.")
     if clips:
         adaptation = recognizer.adaptation and replace(recognizer.adaptation, per_speaker=True)
-        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, recognizer.front_end is not None)
+        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, recognizer.front_end.starts_with_loudness)
         for index in np.flatnonzero(forced.alignment.scores == -np.inf):
             log.warning(f"Left out {clips[index].id}: {NO_PATH}")
         clips = [clip for clip, score in zip(clips, forced.alignment.scores, strict=True) if score > -np.inf]

@@ -13,13 +13,14 @@ from asrkit.data.faults import MAX_LISTED, raise_fatal
 from asrkit.data.folder import scan_corpus, unique_id
 from asrkit.decode.confidence import Token
 from asrkit.errors import AsrkitError
+from asrkit.features.extraction import batch_features
+from asrkit.features.front_end import FrontEnd
 from asrkit.features.mfcc import MfccConfig, fill_digital_silence
 from asrkit.io.audio import AudioConfig, AudioSource, audio_info, select_samples
 from asrkit.jobs import Jobs
 from asrkit.model.shards import Clip
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
-from asrkit.steps.features import coefficients_of
 
 _BLOCK_FRAMES, _OVERLAP_FRAMES = 12_000, 10  # The overlap hides the resampler's edges.
 _BATCH_UTTERANCES = 500
@@ -77,14 +78,14 @@ class Item(NamedTuple):
         own = self.utterance
         return Transcript(own.id, own.speaker, own.recording, self.channel, self.seconds, error=self.error)
 
-    def timed(self, tokens: Iterable[Token], rows: np.ndarray, mfcc: MfccConfig | None) -> tuple[Span, ...]:
+    def timed(self, tokens: Iterable[Token], rows: np.ndarray, front_end: FrontEnd) -> tuple[Span, ...]:
         """Tokens over the frames `rows`, in seconds. A boundary lies midway between the centres of two frames."""
-        mfcc, source = mfcc or MfccConfig(), self.utterance.audio
-        start, delay = source.start if source else 0.0, (mfcc.frame_length - mfcc.frame_shift) / 2
+        source = self.utterance.audio
+        start, delay = source.start if source else 0.0, (front_end.frame_length - front_end.frame_shift) / 2
 
         def time(frame: int) -> float:
-            samples = int(frame) * mfcc.frame_shift + delay if frame else 0
-            return min(round(start + samples / mfcc.sample_rate, 4), self.seconds)
+            offset = int(frame) * front_end.frame_shift + delay if frame else 0
+            return min(round(start + offset, 4), self.seconds)
 
         return tuple(Span(text, time(rows[a]), time(rows[b - 1] + 1), sure) for text, a, b, sure in tokens)
 
@@ -122,19 +123,18 @@ def _scan(path: Path, audio: AudioConfig, uses_text: bool) -> list[Utterance]:
     return sorted(utterances, key=lambda own: (own.speaker, own.id))
 
 
-def read_coefficients_of(item: Item, mfcc: MfccConfig | None, audio: AudioConfig) -> Item:
+def read_coefficients_of(item: Item, front_end: FrontEnd, audio: AudioConfig) -> Item:
     """Audio is read in blocks, so that an hour of it takes little more memory than its coefficients."""
     utterance, source = item.utterance, item.utterance.audio
-    if source is None or mfcc is None:
-        found = coefficients_of(utterance, mfcc, audio) if item.coefficients is None else item.coefficients
-        usual = mfcc or MfccConfig()
-        samples = len(found) * usual.frame_shift + usual.frame_length - usual.frame_shift
-        return item._replace(coefficients=found, seconds=samples / usual.sample_rate)
+    if source is None:
+        found = batch_features([utterance], front_end, audio)[0] if item.coefficients is None else item.coefficients
+        seconds = len(found) * front_end.frame_shift + max(front_end.frame_length - front_end.frame_shift, 0)
+        return item._replace(coefficients=found, seconds=round(seconds, 6))
     info = audio_info(source, audio)
     if info.truncated:
         log.warning(f"{source.path}: shorter than its header says. Using the {info.seconds:.2f} s that are there.")
     _, last, channel = select_samples(source, info, audio)
-    shift, end = mfcc.frame_shift / mfcc.sample_rate, last / info.rate
+    shift, end = front_end.frame_shift, last / info.rate
     blocks: list[np.ndarray] = []
     stop = -1.0
     while stop < end:
@@ -142,9 +142,11 @@ def read_coefficients_of(item: Item, mfcc: MfccConfig | None, audio: AudioConfig
         lead = min(first, _OVERLAP_FRAMES)
         stop = min(source.start + (first + _BLOCK_FRAMES + _OVERLAP_FRAMES) * shift, end)
         part = source._replace(start=min(source.start + (first - lead) * shift, stop), end=stop)
-        block = coefficients_of(utterance._replace(audio=part), mfcc, audio)[lead:]
+        block = batch_features([utterance._replace(audio=part)], front_end, audio)[0][lead:]
         blocks.append(block[:_BLOCK_FRAMES] if stop < end else block)
-    found = fill_digital_silence(np.concatenate(blocks), mfcc)
+    found = np.concatenate(blocks)
+    if isinstance(front_end, MfccConfig):
+        found = fill_digital_silence(found, front_end)
     return item._replace(coefficients=found, seconds=info.seconds, channel=channel)
 
 

@@ -14,8 +14,8 @@ from asrkit.config import Config
 from asrkit.decode.decoder import DecodeConfig
 from asrkit.decode.mmi import MmiConfig
 from asrkit.errors import AsrkitError
-from asrkit.features.augmentation import Copy
 from asrkit.features.mfcc import MfccConfig
+from asrkit.features.perturbation import Perturbation as Copy
 from asrkit.features.pipeline import Cmn
 from asrkit.io.audio import AudioConfig
 from asrkit.io.files import read_lines

@@ -33,8 +33,12 @@ def transcribe_loaded(
     items: Sequence[Item], recognizer: Recognizer, decoder: Decoder, jobs: Jobs, confidences: bool
 ) -> Iterator[Transcript]:
     """The same for items that have their coefficients."""
-    mfcc = recognizer.front_end
-    cut = {item.utterance.id: cut_at_pauses(item.clip, mfcc is not None) for item in items if _has_sound(item)}
+    front_end = recognizer.front_end
+    cut = {
+        item.utterance.id: cut_at_pauses(item.clip, front_end.starts_with_loudness)
+        for item in items
+        if _has_sound(item)
+    }
     if recognizer.grammar.isolated and (long := [key for key, pieces in cut.items() if len(pieces.clips) > 1]):
         log.warning(f"{long[0]} is long, but the grammar is one word an utterance. To hear more words, add --loop.")
     shards = make_shards([clip for pieces in cut.values() for clip in pieces.clips], {}, 0)
@@ -47,7 +51,7 @@ def transcribe_loaded(
             done[clip.id] += clip.n_frames
     for item in items:
         key = item.utterance.id
-        yield replace(item.result(), words=item.timed(heard[key], cut[key].rows, mfcc) if key in cut else ())
+        yield replace(item.result(), words=item.timed(heard[key], cut[key].rows, front_end) if key in cut else ())
 
 
 def _has_sound(item: Item) -> bool:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from asrkit.features.augment import add_noise, change_speed, coloured_noise, reverberate, room_response
+from asrkit.features.perturbation import add_noise, change_speed, coloured_noise, reverberate, room_response
 
 TONE = (1000 * np.sin(2 * np.pi * 440 * np.arange(16000) / 16000)).astype(np.float32)
 

@@ -1,19 +1,51 @@
-"""Changes of speed, noise and reverberation, for training on more conditions than a corpus has.
+"""Speed perturbation, noise and reverberation, for training on more conditions than a corpus has.
 
 Every function takes and returns float32 samples of shape (n,), and leaves its input as it was.
 """
 
-import numpy as np
-import soxr
-from scipy import fft
+from typing import Annotated
 
+import numpy as np
+from msgspec import Meta
+
+from asrkit.config import Config
 from asrkit.errors import AsrkitError
 
 NOISE_CORNER = 1 / 320  # In cycles per sample: 50 Hz at 16 kHz.
 
 
+class Perturbation(Config, frozen=True):
+    """How one augmented copy of the training audio is made."""
+
+    warp: Annotated[float, Meta(ge=0.7, le=1.3, description="Vocal-tract length perturbation factor.")] = 1.0
+    speed: Annotated[float, Meta(ge=0.5, le=2, description="Speed perturbation factor.")] = 1.0
+    snr_db: Annotated[float | None, Meta(description="Add coloured noise about this far below the speech.")] = None
+    rt60: Annotated[float, Meta(ge=0, le=3, description="Add a room with about this decay time, in seconds.")] = 0.0
+
+
+UNPERTURBED = Perturbation()
+
+
+def perturb(
+    samples: np.ndarray, rate: int, how: Perturbation, session_rng: np.random.Generator, rng: np.random.Generator
+) -> np.ndarray:
+    """Apply the speed, room and noise. `session_rng` draws the room and the noise's colour and level."""
+    if not len(samples):
+        return samples
+    samples = change_speed(samples, rate, how.speed)
+    if how.rt60:
+        rt60, direct_db = how.rt60 * session_rng.uniform(0.5, 1.5), session_rng.uniform(0, 12)
+        samples = reverberate(samples, room_response(rate, rt60, direct_db, session_rng))
+    if how.snr_db is not None:
+        slope, snr_db = session_rng.uniform(0, 2), how.snr_db + session_rng.uniform(-5, 5)
+        samples = add_noise(samples, coloured_noise(len(samples), slope, rng), snr_db, rng)
+    return samples
+
+
 def change_speed(samples: np.ndarray, rate: int, factor: float) -> np.ndarray:
     """Play `factor` times as fast, which raises the pitch too, like `sox speed`. Returns about n / factor samples."""
+    import soxr
+
     if not 0.25 <= factor <= 4:
         raise AsrkitError(f"Cannot change speed by a factor of {factor:g}. Use 0.25 to 4; 0.9 and 1.1 are usual.")
     samples = np.array(samples, np.float32)
@@ -38,6 +70,8 @@ def coloured_noise(n: int, slope: float, rng: np.random.Generator) -> np.ndarray
 
     It is flat below NOISE_CORNER. Otherwise inaudible drift would take a share of the power that grows with n.
     """
+    from scipy import fft
+
     size = fft.next_fast_len(max(n, 2), real=True)
     frequencies = np.maximum(np.arange(size // 2 + 1, dtype=np.float32) / size, NOISE_CORNER)
     spectrum = rng.standard_normal(2 * len(frequencies), np.float32).view(np.complex64)
@@ -60,6 +94,8 @@ def room_response(rate: int, rt60: float, direct_db: float, rng: np.random.Gener
 
 def reverberate(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
     """Convolve, keeping length and power. The response's peak counts as no delay, so alignments still hold."""
+    from scipy import fft
+
     if not np.any(response):
         raise AsrkitError("The room response is empty or all zeros. Use another.")
     samples = np.asarray(samples, np.float32)
