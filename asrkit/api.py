@@ -26,11 +26,11 @@ from asrkit.model.shards import make_shards
 from asrkit.model.train import TrainConfig, Training, train
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer, check_free
-from asrkit.steps.align import align_items, alignable
+from asrkit.steps.align import align_inputs, alignable
 from asrkit.steps.alignment_files import check_out, file_names, write_alignments
 from asrkit.steps.personalise import personalise, speakers_of
-from asrkit.steps.recordings import Item, Transcript, choose_speaker, read_coefficients_of, read_items
-from asrkit.steps.transcribe import transcribe_items
+from asrkit.steps.recordings import InputUtterance, Transcript, choose_speaker, read_coefficients_of, read_inputs
+from asrkit.steps.transcribe import transcribe_inputs
 from asrkit.steps.vocabulary import with_vocabulary
 
 StrPath = str | PathLike[str]
@@ -60,7 +60,7 @@ def compute_features(
     if isinstance(config, MfccConfig):
         config = config.checked()
     if not isinstance(audio, np.ndarray):
-        item = Item(Utterance("", "", None, AudioSource(str(Path(audio))), None, ""))
+        item = InputUtterance(Utterance("", "", None, AudioSource(str(Path(audio))), None, ""))
         return np.asarray(read_coefficients_of(item, config, settings).coefficients)
     is_float = audio.dtype.kind == "f" and np.abs(audio).max(initial=0) <= 100
     if audio.ndim != 1 or not (is_float or audio.dtype == np.int16):
@@ -141,7 +141,7 @@ def transcribe(
     items, audio = _items(data, reading, uses_text=False)
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
-        return _report(list(transcribe_items(recognizer, items, audio, Jobs(nj), confidences)))
+        return _report(list(transcribe_inputs(recognizer, items, audio, Jobs(nj), confidences)))
 
 
 def align(
@@ -160,7 +160,7 @@ def align(
         check_out(Path(out), [item.utterance.recording for item in items])
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
-        results = _report(list(align_items(recognizer, items, _path(lexicon), audio, Jobs(nj))))
+        results = _report(list(align_inputs(recognizer, items, _path(lexicon), audio, Jobs(nj))))
     if out is not None:
         write_alignments(Path(out), results)
     return results
@@ -223,27 +223,27 @@ def _lexicon(given: StrPath | Mapping[str, Any]) -> Lexicon:
     return lexicon
 
 
-def _item(example: Example) -> Item:
+def _item(example: Example) -> InputUtterance:
     key, features = str(example.id), np.asarray(example.features, np.float32)
     if features.ndim != 2 or not np.isfinite(features).all():
         raise AsrkitError(f"{key}: features must be finite, of shape (frames, dim). Make them with compute_features.")
     words = None if example.transcript is None else _split(example.transcript)
     speaker = key if example.speaker is None else str(example.speaker)
-    return Item(Utterance(key, speaker, words, None, None, key), features)
+    return InputUtterance(Utterance(key, speaker, words, None, None, key), features)
 
 
-def _items(data: Data, reading: dict[str, Any], uses_text: bool) -> tuple[list[Item], AudioConfig]:
+def _items(data: Data, reading: dict[str, Any], uses_text: bool) -> tuple[list[InputUtterance], AudioConfig]:
     audio = AudioConfig(**reading).checked()
     if isinstance(data, np.ndarray):
         data = [Example("utterance", data)]
     given: list[Any] = [data] if isinstance(data, str | PathLike | Example) else list(data)
-    items = read_items([Path(each) for each in given if isinstance(each, str | PathLike)], audio, uses_text)
+    items = read_inputs([Path(each) for each in given if isinstance(each, str | PathLike)], audio, uses_text)
     items += [_item(Example(*each)) for each in given if not isinstance(each, str | PathLike)]
     _check_ids(items)
     return items, audio
 
 
-def _check_ids(items: Sequence[Item]) -> None:
+def _check_ids(items: Sequence[InputUtterance]) -> None:
     if not items or len({item.utterance.id for item in items}) < len(items):
         raise AsrkitError("There are no utterances, or two with the same id. Give at least one, each with its own id.")
 

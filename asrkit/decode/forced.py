@@ -8,7 +8,7 @@ import numpy as np
 
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.decode.confidence import Token
-from asrkit.decode.pieces import cut_at_pauses
+from asrkit.decode.pieces import Pieces
 from asrkit.hmm.alignment import phone_bounds, word_spans
 from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import NO_WORD, SILENCE_COST, PhoneNetwork
@@ -37,9 +37,8 @@ class Forced(NamedTuple):
         return np.cumsum([0, *map(len, self.rows)])
 
 
-def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None, skip_pauses: bool) -> Forced:
-    """Frames are normalised piece by piece, but one search runs through all the pieces of a clip."""
-    cut = [cut_at_pauses(clip, skip_pauses) for clip in shard.clips]
+def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None, cut: Sequence[Pieces]) -> Forced:
+    """`cut` has each clip's pieces. Frames are normalised piece by piece, but one search runs through a whole clip."""
     pieces = Shard([clip for each in cut for clip in each.clips], {}, resident=True)
     rows, graph = [each.rows for each in cut], shard.graph(model)
 

@@ -16,7 +16,7 @@ from asrkit.lang.lexicon import Lexicon
 from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import progress
 from asrkit.recognizer import Recognizer
-from asrkit.steps.recordings import Item, Transcript, batches, by_recognizer, load_items
+from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
 from asrkit.steps.vocabulary import pronounce, read_extra_lexicon
 from asrkit.tree.tree import STATES
 
@@ -24,8 +24,8 @@ MAX_UNKNOWN_WORDS = 3000  # In one utterance. Each is a phone loop in its graph.
 NO_PATH = "the transcript does not fit the audio. Check that they belong together, and that the audio is whole."
 
 
-def align_items(
-    recognizer: Recognizer, items: Sequence[Item], lexicon_file: Path | None, audio: AudioConfig, jobs: Jobs
+def align_inputs(
+    recognizer: Recognizer, items: Sequence[InputUtterance], lexicon_file: Path | None, audio: AudioConfig, jobs: Jobs
 ) -> Iterator[Transcript]:
     """One result for each item, in order. `lexicon_file` adds to the model's pronunciations, and overrides them."""
     if all(item.utterance.words is None for item in items):
@@ -35,7 +35,7 @@ def align_items(
         )
     lexicon, loop = lexicon_of(items, recognizer, lexicon_file), phone_loop(recognizer.model)
     for batch in batches(items):
-        loaded = [alignable(item, lexicon) for item in load_items(batch, recognizer, audio, jobs)]
+        loaded = [alignable(item, lexicon) for item in load_inputs(batch, recognizer, audio, jobs)]
         for own, run in by_recognizer(loaded, recognizer):
             usable = {item.utterance.id: item for item in run if not item.error}
             shards = make_shards([item.clip for item in usable.values()], lexicon, 0)
@@ -46,18 +46,18 @@ def align_items(
                 yield replace(results.get(item.utterance.id) or item.result(), unknown=unknown)
 
 
-def lexicon_of(items: Sequence[Item], recognizer: Recognizer, lexicon_file: Path | None) -> Lexicon:
+def lexicon_of(items: Sequence[InputUtterance], recognizer: Recognizer, lexicon_file: Path | None) -> Lexicon:
     """The pronunciations of the transcripts' words, under their own spellings."""
     words = (word for item in items for word in item.utterance.words or ())
     return pronounce(recognizer, words, read_extra_lexicon(recognizer, lexicon_file))
 
 
-def alignable(item: Item, lexicon: Lexicon) -> Item:
+def alignable(item: InputUtterance, lexicon: Lexicon) -> InputUtterance:
     """A loaded item without the dashes and other marks that stand alone, and with an error if it cannot be aligned."""
     if item.utterance.words is None:
         return item._replace(error=item.error or "has no transcript. Write one, or leave the recording out.")
     words = tuple(word for word in item.utterance.words if word in lexicon or not is_punctuation(word))
-    item, frames = item.changed(words=words), item.clip.n_frames
+    item, frames = item.relabelled(words=words), item.clip.n_frames
     if item.error:
         return item
     phones = sum(min(len(entry.phones) for entry in lexicon[word]) if word in lexicon else 1 for word in words)
@@ -72,9 +72,10 @@ def alignable(item: Item, lexicon: Lexicon) -> Item:
     return item
 
 
-def _align(shard: Shard, items: dict[str, Item], system: Recognizer, loop: Graph) -> list[Transcript]:
+def _align(shard: Shard, items: dict[str, InputUtterance], system: Recognizer, loop: Graph) -> list[Transcript]:
     front_end = system.front_end
-    forced = force(shard, system.model, system.adaptation, front_end.starts_with_loudness)
+    cut = [items[clip.id].pieces(front_end) for clip in shard.clips]
+    forced = force(shard, system.model, system.adaptation, cut)
     all_labels, scores = np.split(forced.alignment.labels, forced.bounds[1:-1]), fit_scores(forced, loop).tolist()
     results = []
     for clip, labels, rows, score in zip(shard.clips, all_labels, forced.rows, scores, strict=True):
@@ -82,7 +83,6 @@ def _align(shard: Shard, items: dict[str, Item], system: Recognizer, loop: Graph
         if labels[0] < 0:
             results.append(replace(item.result(), error=NO_PATH))
             continue
-        words = item.timed(word_tokens(labels, clip.words), rows, front_end)
-        phones = item.timed(phone_tokens(labels, system.model.phones), rows, front_end)
-        results.append(replace(item.result(), words=words, phones=phones, score=round(score, 3)))
+        words, phones = word_tokens(labels, clip.words), phone_tokens(labels, system.model.phones)
+        results.append(replace(item.timed_result(front_end, rows, words, phones), score=round(score, 3)))
     return results

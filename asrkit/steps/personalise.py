@@ -19,17 +19,17 @@ from asrkit.model.shards import Shard
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
 from asrkit.steps.align import NO_PATH, alignable, lexicon_of
-from asrkit.steps.recordings import Item, load_items
+from asrkit.steps.recordings import InputUtterance, load_inputs
 from asrkit.steps.transcribe import transcribe_loaded
 
 MAX_FRAMES = 720_000  # Two hours. MLLR stops gaining after minutes.
 
 
-def speakers_of(items: Sequence[Item], speaker: str | None) -> dict[str, list[Item]]:
+def speakers_of(items: Sequence[InputUtterance], speaker: str | None) -> dict[str, list[InputUtterance]]:
     """The items of each speaker, or of the one named. Recordings with no speaker labels are all one person's."""
     if all(item.utterance.speaker == item.utterance.id for item in items):
         name = speaker or "the speaker"
-        return {name: [item.changed(speaker=name) for item in items]}
+        return {name: [item.relabelled(speaker=name) for item in items]}
     speakers = defaultdict(list)
     for item in items:
         speakers[item.utterance.speaker].append(item)
@@ -42,7 +42,7 @@ def speakers_of(items: Sequence[Item], speaker: str | None) -> dict[str, list[It
 
 def personalise(
     recognizer: Recognizer,
-    items: Sequence[Item],
+    items: Sequence[InputUtterance],
     lexicon_file: Path | None,
     audio: AudioConfig,
     jobs: Jobs,
@@ -50,7 +50,7 @@ def personalise(
 ) -> Recognizer:
     """Adapt to one speaker's items. A system that adapts its frames goes on doing so, from this speaker's transform."""
     speaker = items[0].utterance.speaker
-    loaded = _with_transcripts(load_items(items, recognizer, audio, jobs), recognizer, jobs)
+    loaded = _with_transcripts(load_inputs(items, recognizer, audio, jobs), recognizer, jobs)
     lexicon = lexicon_of(loaded, recognizer, lexicon_file)
     loaded = [alignable(item, lexicon) for item in loaded]
     for item in loaded:
@@ -63,7 +63,8 @@ def personalise(
         raise AsrkitError(f"{speaker} has over two hours of audio. Give less: a few minutes are enough.")
     if clips:
         adaptation = recognizer.adaptation and replace(recognizer.adaptation, per_speaker=True)
-        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, recognizer.front_end.starts_with_loudness)
+        cut = [item.pieces(recognizer.front_end) for item in loaded if not item.error]
+        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, cut)
         for index in np.flatnonzero(forced.alignment.scores == -np.inf):
             log.warning(f"Left out {clips[index].id}: {NO_PATH}")
         clips = [clip for clip, score in zip(clips, forced.alignment.scores, strict=True) if score > -np.inf]
@@ -80,14 +81,14 @@ def personalise(
     return replace(recognizer, model=model, adaptation=kept, speakers=None)
 
 
-def _with_transcripts(items: list[Item], recognizer: Recognizer, jobs: Jobs) -> list[Item]:
+def _with_transcripts(items: list[InputUtterance], recognizer: Recognizer, jobs: Jobs) -> list[InputUtterance]:
     bare = [item for item in items if item.utterance.words is None and not item.error]
     if not bare:
         return items
     log.info(f"{len(bare)} utterance(s) have no transcript, so the model adapts to what it hears, which gains less.")
     results = transcribe_loaded(bare, recognizer, recognizer.decoder, jobs, confidences=False)
     heard = {result.id: tuple(word.text for word in result.words) for result in results}
-    return [item.changed(words=heard.get(item.utterance.id, item.utterance.words)) for item in items]
+    return [item.relabelled(words=heard.get(item.utterance.id, item.utterance.words)) for item in items]
 
 
 def _with_transform(forced: Forced, adaptation: FrameAdaptation) -> AcousticModel:

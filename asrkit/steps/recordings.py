@@ -1,7 +1,7 @@
 """What a trained model is given to hear, and the timed words that come back."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from asrkit.data.datadir import Utterance
 from asrkit.data.faults import MAX_LISTED, raise_fatal
 from asrkit.data.folder import scan_corpus, unique_id
 from asrkit.decode.confidence import Token
+from asrkit.decode.pieces import Pieces, cut_at_pauses
 from asrkit.errors import AsrkitError
 from asrkit.features.extraction import batch_features
 from asrkit.features.front_end import FrontEnd
@@ -55,7 +56,7 @@ class Transcript:
         return " ".join(word.text for word in self.words)
 
 
-class Item(NamedTuple):
+class InputUtterance(NamedTuple):
     """An utterance with, once it is loaded, its coefficients or the reason that it has none."""
 
     utterance: Utterance
@@ -69,7 +70,7 @@ class Item(NamedTuple):
         key, speaker, words, *_ = self.utterance
         return Clip.of(key, np.zeros((0, 0)) if self.coefficients is None else self.coefficients, words or (), speaker)
 
-    def changed(self, **fields: object) -> "Item":
+    def relabelled(self, **fields: object) -> "InputUtterance":
         """With other values for fields of its utterance."""
         return self._replace(utterance=self.utterance._replace(**fields))  # type: ignore[arg-type]
 
@@ -78,7 +79,19 @@ class Item(NamedTuple):
         own = self.utterance
         return Transcript(own.id, own.speaker, own.recording, self.channel, self.seconds, error=self.error)
 
-    def timed(self, tokens: Iterable[Token], rows: np.ndarray, front_end: FrontEnd) -> tuple[Span, ...]:
+    def pieces(self, front_end: FrontEnd) -> Pieces:
+        """The frames to search, cut at pauses."""
+        return cut_at_pauses(self.clip, front_end.starts_with_loudness)
+
+    def timed_result(
+        self, front_end: FrontEnd, rows: np.ndarray, words: Iterable[Token], phones: Iterable[Token] = ()
+    ) -> Transcript:
+        """A transcript with these tokens, which lie over the frames `rows`."""
+        return replace(
+            self.result(), words=self._timed(words, rows, front_end), phones=self._timed(phones, rows, front_end)
+        )
+
+    def _timed(self, tokens: Iterable[Token], rows: np.ndarray, front_end: FrontEnd) -> tuple[Span, ...]:
         """Tokens over the frames `rows`, in seconds. A boundary lies midway between the centres of two frames."""
         source = self.utterance.audio
         start, delay = source.start if source else 0.0, (front_end.frame_length - front_end.frame_shift) / 2
@@ -90,9 +103,9 @@ class Item(NamedTuple):
         return tuple(Span(text, time(rows[a]), time(rows[b - 1] + 1), sure) for text, a, b, sure in tokens)
 
 
-def read_items(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> list[Item]:
+def read_inputs(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> list[InputUtterance]:
     """The utterances of audio files, folders and data directories. One without audio fails alone."""
-    items: list[Item] = []
+    items: list[InputUtterance] = []
     ids: set[str] = set()
     for path in paths:
         if path.is_dir():
@@ -108,7 +121,7 @@ def read_items(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> li
                 own = own._replace(id=key, speaker=speaker, recording=recording)
             ids.add(own.id)
             missing = f"its entry in {path} names nothing that can be read. `asrkit validate` says why."
-            items.append(Item(own, error=None if own.audio or own.features else missing))
+            items.append(InputUtterance(own, error=None if own.audio or own.features else missing))
     return items
 
 
@@ -123,7 +136,7 @@ def _scan(path: Path, audio: AudioConfig, uses_text: bool) -> list[Utterance]:
     return sorted(utterances, key=lambda own: (own.speaker, own.id))
 
 
-def read_coefficients_of(item: Item, front_end: FrontEnd, audio: AudioConfig) -> Item:
+def read_coefficients_of(item: InputUtterance, front_end: FrontEnd, audio: AudioConfig) -> InputUtterance:
     """Audio is read in blocks, so that an hour of it takes little more memory than its coefficients."""
     utterance, source = item.utterance, item.utterance.audio
     if source is None:
@@ -150,7 +163,7 @@ def read_coefficients_of(item: Item, front_end: FrontEnd, audio: AudioConfig) ->
     return item._replace(coefficients=found, seconds=info.seconds, channel=channel)
 
 
-def _load(item: Item, recognizer: Recognizer, audio: AudioConfig) -> Item:
+def _load(item: InputUtterance, recognizer: Recognizer, audio: AudioConfig) -> InputUtterance:
     if item.error:
         return item
     try:
@@ -166,14 +179,16 @@ def _load(item: Item, recognizer: Recognizer, audio: AudioConfig) -> Item:
     return loaded
 
 
-def load_items(items: Sequence[Item], recognizer: Recognizer, audio: AudioConfig, jobs: Jobs) -> list[Item]:
+def load_inputs(
+    items: Sequence[InputUtterance], recognizer: Recognizer, audio: AudioConfig, jobs: Jobs
+) -> list[InputUtterance]:
     """The items with their coefficients, or with the error that reading them gave."""
     return list(jobs.map(_load, items, recognizer=recognizer, audio=audio))
 
 
-def batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+def batches(items: Sequence[InputUtterance]) -> Iterator[list[InputUtterance]]:
     """A few hundred items at a time, in order. Neighbours of one speaker stay together, for its mean and transform."""
-    batch: list[Item] = []
+    batch: list[InputUtterance] = []
     for _, own in groupby(items, key=lambda item: item.utterance.speaker):
         batch += own
         if len(batch) >= _BATCH_UTTERANCES:
@@ -183,14 +198,16 @@ def batches(items: Sequence[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
-def by_recognizer(items: Sequence[Item], recognizer: Recognizer) -> Iterator[tuple[Recognizer, list[Item]]]:
+def by_recognizer(
+    items: Sequence[InputUtterance], recognizer: Recognizer
+) -> Iterator[tuple[Recognizer, list[InputUtterance]]]:
     """Runs of items, each with the recognizer that suits it: a speaker with an MLLR transform gets that."""
     known = recognizer.speakers or {}
     for speaker, own in groupby(items, key=lambda item: item.utterance.speaker * (item.utterance.speaker in known)):
         yield recognizer.for_speaker(speaker) if speaker else recognizer, list(own)
 
 
-def choose_speaker(recognizer: Recognizer, speaker: str | None, items: Sequence[Item]) -> Recognizer:
+def choose_speaker(recognizer: Recognizer, speaker: str | None, items: Sequence[InputUtterance]) -> Recognizer:
     """The recognizer for a speaker, if one is named. Otherwise warn of speakers that an MLLR model does not know."""
     if speaker is not None:
         return recognizer.for_speaker(speaker)

@@ -8,37 +8,32 @@ import numpy as np
 
 from asrkit.decode.confidence import Token, decode_words
 from asrkit.decode.decoder import Decoder
-from asrkit.decode.pieces import cut_at_pauses
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import log, progress
 from asrkit.recognizer import Recognizer, adapt_to_hypotheses
-from asrkit.steps.recordings import Item, Transcript, batches, by_recognizer, load_items
+from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
 
 _MIN_FRAMES = 10
 
 
-def transcribe_items(
-    recognizer: Recognizer, items: Sequence[Item], audio: AudioConfig, jobs: Jobs, confidences: bool = True
+def transcribe_inputs(
+    recognizer: Recognizer, items: Sequence[InputUtterance], audio: AudioConfig, jobs: Jobs, confidences: bool = True
 ) -> Iterator[Transcript]:
     """One result for each item, in order. Without confidences no lattice is kept, which is quicker."""
     decoder = recognizer.decoder
     for batch in batches(items):
-        for own, run in by_recognizer(load_items(batch, recognizer, audio, jobs), recognizer):
+        for own, run in by_recognizer(load_inputs(batch, recognizer, audio, jobs), recognizer):
             yield from transcribe_loaded(run, own, decoder, jobs, confidences)
 
 
 def transcribe_loaded(
-    items: Sequence[Item], recognizer: Recognizer, decoder: Decoder, jobs: Jobs, confidences: bool
+    items: Sequence[InputUtterance], recognizer: Recognizer, decoder: Decoder, jobs: Jobs, confidences: bool
 ) -> Iterator[Transcript]:
     """The same for items that have their coefficients."""
     front_end = recognizer.front_end
-    cut = {
-        item.utterance.id: cut_at_pauses(item.clip, front_end.starts_with_loudness)
-        for item in items
-        if _has_sound(item)
-    }
+    cut = {item.utterance.id: item.pieces(front_end) for item in items if _has_sound(item)}
     if recognizer.grammar.isolated and (long := [key for key, pieces in cut.items() if len(pieces.clips) > 1]):
         log.warning(f"{long[0]} is long, but the grammar is one word an utterance. To hear more words, add --loop.")
     shards = make_shards([clip for pieces in cut.values() for clip in pieces.clips], {}, 0)
@@ -51,10 +46,10 @@ def transcribe_loaded(
             done[clip.id] += clip.n_frames
     for item in items:
         key = item.utterance.id
-        yield replace(item.result(), words=item.timed(heard[key], cut[key].rows, front_end) if key in cut else ())
+        yield item.timed_result(front_end, cut[key].rows, heard[key]) if key in cut else item.result()
 
 
-def _has_sound(item: Item) -> bool:
+def _has_sound(item: InputUtterance) -> bool:
     """Frames that are all alike, as of digital silence, would be the average of speech once their mean is removed."""
     values = item.coefficients
     return values is not None and len(values) >= _MIN_FRAMES and bool(np.ptp(values, axis=0).max() > 1e-3)
