@@ -11,7 +11,7 @@ from numba.core.runtime import rtsys
 
 _njit: Any = numba.njit  # Its type stubs lack the options used here.
 # numba notices a change to a function's own file only. These files are compiled into functions of other files.
-_INLINED = ("compiled.py", "gmm/simd.py", "gmm/likelihood.py")
+_INLINED = ("compiled.py", "gmm/simd.py", "gmm/likelihood.py", "lang/automaton.py")
 _STAMP = zlib.crc32(b"".join((Path(__file__).parent / name).read_bytes() for name in _INLINED))
 
 

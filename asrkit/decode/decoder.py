@@ -12,9 +12,10 @@ from asrkit.config import Config
 from asrkit.errors import AsrkitError
 from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import vocabulary_network
-from asrkit.hmm.search import NO_NGRAM, Automaton, Paths, SearchOptions, search
+from asrkit.hmm.search import Paths, SearchOptions, search
+from asrkit.lang.automaton import NO_NGRAM, Automaton, automaton_of
 from asrkit.lang.lexicon import Lexicon
-from asrkit.lang.ngram import SENTENCE_END, NGramModel
+from asrkit.lang.ngram import NGramModel
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, Alignment
 from asrkit.model.shards import Shard
@@ -75,9 +76,7 @@ class Decoder:
         ngram = self.grammar.ngram
         if self.grammar.isolated:
             return NO_NGRAM
-        return Automaton._make(
-            [*(getattr(ngram, name) for name in Automaton._fields[:-1]), ngram.words.index(SENTENCE_END)]
-        )
+        return automaton_of(ngram)
 
     def search(
         self,

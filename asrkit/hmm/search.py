@@ -1,7 +1,8 @@
 """The one search: a Viterbi beam search that aligns, decodes and, on request, keeps its lattice.
 
 A token is a graph node with an n-gram state. The n-gram model is consulted as words end, so memory does not depend
-on its size. Pdfs are scored only when a token needs them, for eight frames at once.
+on its size; the graph has already charged each word's unigram. Pdfs are scored only when a token needs them, for eight
+frames at once.
 """
 
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from asrkit.compiled import kernel, subroutine
 from asrkit.gmm.likelihood import PackedGmm, fill_lane, score_tile
 from asrkit.gmm.simd import LANES
 from asrkit.hmm.graph import JUNCTION, Graph
+from asrkit.lang.automaton import NO_NGRAM, Automaton, ngram_step
 from asrkit.tree.tree import STATES
 
 TOKEN = np.dtype([("node", "i4"), ("history", "i4"), ("score", "f4"), ("back", "i4"), ("since", "i4")], align=True)
@@ -34,23 +36,6 @@ class Acoustics(NamedTuple):
     leave: np.ndarray
     unit_durations: np.ndarray  # (units, 2): mean and precision of a phone's log frames
     pdf_durations: np.ndarray  # (pdfs,): added to that mean when the phone ends in this pdf
-
-
-class Automaton(NamedTuple):
-    """The arrays of an `NGramModel`, or empty ones for none. The graph has already charged each word's unigram."""
-
-    arc_start: np.ndarray
-    arc_word: np.ndarray
-    arc_logprob: np.ndarray
-    arc_next: np.ndarray
-    backoff_state: np.ndarray
-    backoff_logprob: np.ndarray
-    start: int
-    end_word: int
-
-
-_NO_IDS, _NO_SCORES = np.zeros(0, np.int32), np.zeros(0, np.float32)
-NO_NGRAM = Automaton(_NO_IDS, _NO_IDS, _NO_SCORES, _NO_IDS, _NO_IDS, _NO_SCORES, 0, 0)
 
 
 class SearchOptions(NamedTuple):
@@ -81,26 +66,6 @@ class _Scratch(NamedTuple):
     scores: np.ndarray
     scored_tile: np.ndarray
     histogram: np.ndarray
-
-
-@subroutine
-def _ngram_step(ngram: Automaton, state: int, word: int) -> tuple[float, int]:
-    """The word's log probability and the next state."""
-    backoff = np.float32(0)
-    while state:
-        low, high = ngram.arc_start[state], ngram.arc_start[state + 1]
-        end = high
-        while low < high:
-            middle = (low + high) >> 1
-            if ngram.arc_word[middle] < word:
-                low = middle + 1
-            else:
-                high = middle
-        if low < end and ngram.arc_word[low] == word:
-            return backoff + ngram.arc_logprob[low], ngram.arc_next[low]
-        backoff += ngram.backoff_logprob[state]
-        state = ngram.backoff_state[state]
-    return backoff + ngram.arc_logprob[word], ngram.arc_next[word]
 
 
 @subroutine
@@ -211,7 +176,7 @@ def _advance(
                 if word >= 0:
                     leaving -= word_penalty
                     if len(ngram.arc_word):
-                        logprob, next_history = _ngram_step(ngram, history, word)
+                        logprob, next_history = ngram_step(ngram, history, word)
                         leaving += lm_weight * (logprob - ngram.arc_logprob[word])
             # The step before the first arc is the self-loop.
             for arc in range(first_arc - (pdf != JUNCTION), last_arc):
@@ -306,7 +271,7 @@ def _finish(
         token = lattice.tokens[index]
         final, weight = graph.final[token.node], 0.0
         if final and len(ngram.arc_word):
-            weight = options.lm_weight * _ngram_step(ngram, token.history, ngram.end_word)[0]
+            weight = options.lm_weight * ngram_step(ngram, token.history, ngram.end_word)[0]
         if (final and not complete) or (final == complete and token.score + weight > best):
             winner, best, complete = index, token.score + weight, final
         if final and cursor[_LINKS] < len(lattice.links):
