@@ -57,6 +57,13 @@ def test_the_cap_samples_the_whole_stream_repeatably():
     assert len(set(sample(0))) == 200 and 880 < np.mean(sample(0)) < 1120
 
 
+def test_a_cap_of_0_takes_every_token():
+    assert len(collect_tokens([(np.zeros((9, 2)), [("a", 0, 9)] * 700, "s")], cap=0)) == 700
+    config = PhonePairsConfig(tokens_per_class=0, test_tokens_per_class=0, curve_tokens=(), vowel_dim=10)
+    splits = [tokens(520, seed, PHONES[:2], separation=3) for seed in range(3)]
+    assert run_study(*splits, config, Jobs(1))["training_tokens"] == {"B": 520, "p": 520}
+
+
 def test_segments_in_samples_are_refused():
     with pytest.raises(AsrkitError, match="in frames"):
         collect_tokens([(np.zeros((100, 13)), [("a", 1600, 3200)], "ann")], 10, 0)

@@ -35,6 +35,10 @@ class Scores(NamedTuple):
     test: np.ndarray
 
 
+def _capped(rows: np.ndarray, cap: int) -> np.ndarray:
+    return rows[:cap] if cap else rows
+
+
 def prepare_phones(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsConfig) -> list[Phone]:
     """Sample and standardise the phones that have two training tokens, a development token and a test token.
 
@@ -54,10 +58,10 @@ def prepare_phones(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsC
 
     def sample(tokens: Tokens, cap: int) -> list[np.ndarray]:
         random = np.random.default_rng(config.seed)
-        return [random.permutation(np.flatnonzero(tokens.phones == name))[:cap] for name in names]
+        return [_capped(random.permutation(np.flatnonzero(tokens.phones == name)), cap) for name in names]
 
     train_rows = sample(train, config.training_cap)
-    mean, deviation = standardisation(train.blocks, [rows[: config.tokens_per_class] for rows in train_rows])
+    mean, deviation = standardisation(train.blocks, [_capped(rows, config.tokens_per_class) for rows in train_rows])
 
     def standardised(tokens: Tokens, rows: np.ndarray) -> np.ndarray:
         return ((tokens.blocks[rows] - mean) / deviation).astype(np.float32)
@@ -71,8 +75,8 @@ def prepare_phones(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsC
 
 
 def train_phone(phone: Phone, count: int, config: PhonePairsConfig) -> Phone:
-    """The phone cut down to `count` training tokens, with their within-class scatter."""
-    tokens = phone.train[:count]
+    """The phone cut down to `count` training tokens (0 for all), with their within-class scatter."""
+    tokens = _capped(phone.train, count)
     return replace(phone, train=tokens, within=within_scatter(tokens, config.within_neighbours))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from asrkit.config import Config
+from asrkit.errors import AsrkitError
 from asrkit.transforms.lde_config import BetweenNeighbours, LdeConfig, WithinNeighbours
 
 GAMMA_GRIDS = {
@@ -21,8 +22,10 @@ _Count = Annotated[int, Meta(ge=2)]
 class PhonePairsConfig(Config, frozen=True):
     """The defaults of the graphs, the classifier, the thresholds and the grid are the paper's."""
 
-    tokens_per_class: Annotated[int, Meta(ge=2, description="Most training tokens of a phone")] = 500
-    test_tokens_per_class: Annotated[int, Meta(ge=1, description="Most development or test tokens of a phone")] = 500
+    tokens_per_class: Annotated[int, Meta(ge=0, description="Most training tokens of a phone; 0 takes all")] = 500
+    test_tokens_per_class: Annotated[
+        int, Meta(ge=0, description="Most development or test tokens of a phone; 0 takes all")
+    ] = 500
     within_neighbours: WithinNeighbours = _LDE.within_neighbours
     between_neighbours: BetweenNeighbours = _LDE.between_neighbours
     k: Annotated[int, Meta(ge=1, le=1000, description="Neighbours that vote in the classifier")] = 25
@@ -49,7 +52,18 @@ class PhonePairsConfig(Config, frozen=True):
     curve_pairs: Annotated[int, Meta(ge=1, description="Most pairs behind the curve of gain against tokens")] = 10
     seed: Annotated[int, Meta(ge=0, description="Seed of the sampling and the bootstrap")] = 0
 
+    def __post_init__(self) -> None:
+        if self.tokens_per_class == 1:
+            raise AsrkitError("One token has no neighbours. Set tokens_per_class to 2 or more, or to 0 for all.")
+        if self.highly_confusable > self.fairly_confusable:
+            raise AsrkitError(
+                f"Highly confusable pairs are among the fairly confusable ones, so highly_confusable "
+                f"({self.highly_confusable:g}) cannot exceed fairly_confusable ({self.fairly_confusable:g}). Lower it."
+            )
+
     @property
     def training_cap(self) -> int:
-        """The training tokens of a phone to collect, so that the gain curve has enough."""
+        """The training tokens of a phone to collect, so that the gain curve has enough; 0 for all."""
+        if not self.tokens_per_class:
+            return 0
         return max((self.tokens_per_class, *self.curve_tokens))

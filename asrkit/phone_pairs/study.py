@@ -12,7 +12,7 @@ from asrkit.phone_pairs.broad_classes import BROAD_CLASSES, KINDS, MIXED, OTHER,
 from asrkit.phone_pairs.classify import Phone, Scores, prepare_phones, score_pair, train_phone
 from asrkit.phone_pairs.config import GAMMA_GRIDS, PhonePairsConfig
 from asrkit.phone_pairs.tokens import N_FRAMES, Tokens
-from asrkit.progress import progress
+from asrkit.progress import log, progress
 from asrkit.scoring.statistics import bootstrap_interval
 from asrkit.transforms.lde import floor_scatter
 from asrkit.transforms.smoothness import ORDERS, smooth_scatter
@@ -28,7 +28,7 @@ _PICTURED_GAMMAS = (0.0, 0.01, 0.5, 0.999)
 
 
 class _Classifiers:
-    """Pair classifiers trained on at most `count` tokens of each phone."""
+    """Pair classifiers trained on at most `count` tokens of each phone, or on all if it is 0."""
 
     def __init__(self, phones: Iterable[Phone], count: int, config: PhonePairsConfig, jobs: Jobs) -> None:
         self.phones = {phone.name: phone for phone in jobs.map(train_phone, phones, count=count, config=config)}
@@ -132,6 +132,8 @@ def _gain_curve(phones: Sequence[Phone], confusable: Sequence[Pair], config: Pho
     supply = {pair: min(sizes[name] for name in pair) for pair in confusable}
     reach = min(sorted(supply.values())[-3:], default=0)
     counts = sorted({count for count in config.curve_tokens if count <= reach})
+    if confusable and (unreached := sorted(set(config.curve_tokens) - set(counts))):
+        log.info(f"The gain curve leaves out {unreached} tokens per class, as its pairs have only {reach}.")
     if not counts:
         return []
     pairs = _spread([pair for pair in confusable if supply[pair] >= counts[-1]], config.curve_pairs)
@@ -172,6 +174,8 @@ def run_study(train: Tokens, dev: Tokens, test: Tokens, config: PhonePairsConfig
     on_test = {pair: _percent(scores.test[0]) for pair, scores in plain.items()}
     found = _below(on_dev, config.fairly_confusable)
     confusable = found[: config.max_pairs]
+    if len(found) > config.max_pairs:
+        log.warning(f"Only the hardest {config.max_pairs} of {len(found)} confusable pairs are scored: see max_pairs.")
     chosen, curves = _tune(classifiers, confusable)
 
     suspects = _below(on_test, config.fairly_confusable + config.test_rule_margin)[: config.max_pairs] if chosen else []

@@ -58,7 +58,7 @@ def collect_tokens(
     """Keep a uniform sample of at most `cap` tokens of each phone but silence, holding no more than that in memory.
 
     An utterance is (features (T, coefficients), segments, speaker) and a segment is (phone, start frame, end frame),
-    the end excluded. Where a block passes an edge of the utterance, the edge frame repeats.
+    the end excluded. Where a block passes an edge of the utterance, the edge frame repeats. A cap of 0 keeps all.
     """
     random = Random(seed)
     seen: Counter[str] = Counter()
@@ -85,9 +85,12 @@ def collect_tokens(
                     f"{len(features)} frames. Give segments in frames, made for these features."
                 )
             seen[phone] += 1
-            slot = seen[phone] - 1 if seen[phone] <= cap else random.randrange(seen[phone])  # reservoir sampling
-            if slot < cap:
-                kept[phone][slot] = features.take(centre + offsets, axis=0, mode="clip").ravel(), speaker
+            slot = seen[phone] - 1
+            if 0 < cap <= slot:
+                slot = random.randrange(seen[phone])  # reservoir sampling
+                if slot >= cap:
+                    continue
+            kept[phone][slot] = features.take(centre + offsets, axis=0, mode="clip").ravel(), speaker
     tokens = [(block, phone, speaker) for phone in sorted(kept) for block, speaker in kept[phone].values()]
     blocks, phones, speakers = zip(*tokens, strict=True) if tokens else ((), (), ())
     return Tokens(

@@ -129,6 +129,10 @@ def check_lde(n: int, dim: int, config: LdeConfig, n_frames: int) -> None:
         raise AsrkitError(f"LDE cannot give {dim} dimensions from {n}. Ask for 1 to {n}.")
     if not 0 <= config.gamma < 1:
         raise AsrkitError(f"The smoothing weight gamma is {config.gamma}. Give at least 0 and less than 1.")
+    if config.partition_size <= (neighbours := max(config.within_neighbours, config.between_neighbours)):
+        raise AsrkitError(
+            f"Parts of {config.partition_size} tokens cannot give {neighbours} neighbours. Raise partition_size."
+        )
     smooth_scatter(np.eye(n), config.gamma, config.order, n_frames)  # for its checks of the order and the frames
 
 

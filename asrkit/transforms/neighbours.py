@@ -1,5 +1,7 @@
 """Exact nearest-neighbour search in bounded memory, and partitions that keep its time linear."""
 
+import math
+
 import numpy as np
 
 from asrkit.compiled import kernel
@@ -100,4 +102,4 @@ def nearest(
 
 def partition(rows: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
     """Deal `rows` at random into the fewest near-equal parts of at most `size`, each in ascending order."""
-    return [np.sort(part) for part in np.array_split(random.permutation(rows), max(1, -(-len(rows) // size)))]
+    return [np.sort(part) for part in np.array_split(random.permutation(rows), max(1, math.ceil(len(rows) / size)))]
