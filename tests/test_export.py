@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -178,7 +179,7 @@ def test_kaldi_computes_our_frames_and_likelihoods(work, kaldi, tmp_path, system
 
 
 @pytest.mark.parametrize(("system", "options"), [*((name, "") for name in SYSTEMS[:5]), (SAT, "--use-tables")])
-def test_script_hears_what_we_hear(work, kaldi, tmp_path, system, options):
+def test_script_gives_our_hypotheses(work, kaldi, tmp_path, system, options):
     printed = kaldi(f"{work}/export/{system}/decode.sh {options} {work}/data/test {tmp_path}")
     ours, references = table(work / f"hyp/{system}.txt"), table(work / "data/test/text")
     assert table(tmp_path / "hyp.txt") == ours
@@ -188,12 +189,12 @@ def test_script_hears_what_we_hear(work, kaldi, tmp_path, system, options):
 def test_mllr_table_adapts_the_means(work, kaldi, tmp_path):
     start, shard = Recognizer.load(work / "exp/mllr-40"), shard_of(work, "test")
     kaldi(f"{work}/export/mllr-40/decode.sh --use-tables {work}/data/test {tmp_path}")
-    heard, gmm = table(tmp_path / "hyp.txt"), start.model.gmm
+    recognised, gmm = table(tmp_path / "hyp.txt"), start.model.gmm
     for speaker, transform in start.speakers.items():
         means = np.column_stack([gmm.means, np.ones(gmm.n_gaussians)]) @ transform.matrices[0].T
         clips = [clip for clip in shard.clips if clip.speaker == speaker]
         adapted = replace(start, model=replace(start.model, gmm=replace(gmm, means=means)))
-        assert [tuple(heard[clip.id]) for clip in clips] == adapted.recognise(Shard(clips, {})).decoding.words
+        assert [tuple(recognised[clip.id]) for clip in clips] == adapted.recognise(Shard(clips, {})).decoding.words
 
 
 def test_fmllr_table_gives_our_frames_and_kaldi_can_estimate_its_own(work, kaldi, tmp_path):
@@ -206,9 +207,10 @@ def test_fmllr_table_gives_our_frames_and_kaldi_can_estimate_its_own(work, kaldi
     estimated = dict(kaldiio.load_ark(str(tmp_path / "out/fmllr.ark")))
     assert estimated.keys() == {clip.speaker for clip in shard.clips}
     assert all(np.abs(matrix - np.eye(*matrix.shape)).max() > 0.1 for matrix in estimated.values())
-    heard = table(tmp_path / "out/hyp.txt")
+    recognised = table(tmp_path / "out/hyp.txt")
     assert (
-        np.mean([tuple(heard[c.id]) == words for c, words in zip(shard.clips, last.decoding.words, strict=True)]) > 0.7
+        np.mean([tuple(recognised[c.id]) == words for c, words in zip(shard.clips, last.decoding.words, strict=True)])
+        > 0.7
     )
 
 
@@ -222,12 +224,12 @@ def test_kaldis_paths_score_a_tenth_of_ours(work, awkward, kaldi, tmp_path):
         "nbest-to-linear ark:- ark:/dev/null ark:/dev/null ark,t:graph.txt ark,t:acoustic.txt",
         tmp_path,
     )
-    shard, heard = shard_of(work, "train"), table(tmp_path / "out/hyp.txt")
+    shard, recognised = shard_of(work, "train"), table(tmp_path / "out/hyp.txt")
     graph, acoustic = (table(tmp_path / name) for name in ("graph.txt", "acoustic.txt"))
     theirs = [-10 * float(graph[f"{clip.id}-1"][0]) - float(acoustic[f"{clip.id}-1"][0]) for clip in shard.clips]
     ours = recognizer.recognise(shard).decoding
     np.testing.assert_allclose(theirs, ours.alignment.scores, rtol=0, atol=0.5)
-    assert [tuple(heard[clip.id]) for clip in shard.clips] == ours.words
+    assert [tuple(recognised[clip.id]) for clip in shard.clips] == ours.words
 
 
 def test_kaldi_reads_our_alignments(work, kaldi, tmp_path):
@@ -286,22 +288,58 @@ def test_script_takes_untidy_data_and_leaves_it_alone(work, kaldi, tmp_path):
 
 
 def test_model_on_users_own_features(work, asrkit, kaldi, tmp_path):
-    replace(Recognizer.load(work / "exp/base"), front_end=StoredFeatures(13)).save(tmp_path / "model")
+    replace(Recognizer.load(work / "exp/base"), front_end=StoredFeatures(13, 0.02)).save(tmp_path / "model")
     assert "no mfcc.conf" in asrkit("export", "model", "kaldi", cwd=tmp_path).stderr
+    assert (tmp_path / "kaldi/frame_shift").read_text() == "0.02\n"
+    assert "no feats.scp" in kaldi(f"! kaldi/decode.sh {work.parent}/corpus/test out 2>&1", tmp_path)
     kaldi(f"kaldi/decode.sh {work}/data/test out", tmp_path)
     assert table(tmp_path / "out/hyp.txt") == table(work / "hyp/base.txt")
 
 
-def test_stock_scripts(work, awkward, kaldi, tmp_path):
+@pytest.fixture
+def kaldi_recipe(tmp_path):
+    """Make tmp_path a Kaldi recipe's folder."""
     egs = Path(os.environ.get("KALDI_EGS", ""))
     if not (egs / "utils/mkgraph.sh").exists():
         pytest.skip("KALDI_EGS does not name Kaldi's egs/wsj/s5")
-    recognizer, folder = awkward
-    shutil.copytree(folder, tmp_path / "exp")
     (tmp_path / "local").mkdir()
     for name, target in {"steps": "steps", "utils": "utils", "local/score.sh": "steps/score_kaldi.sh"}.items():
         (tmp_path / name).symlink_to(egs.resolve() / target)
     (tmp_path / "path.sh").write_text('export PATH="$PWD/utils:$PATH"\n')
+
+
+def test_only_integ_is_steered_off_mllt_and_full_fmllr(work):
+    for system in SYSTEMS[:6]:
+        training, decoding = ((work / "export" / system / n).read_text() for n in ("final.mat.config", "decode.config"))
+        assert ('mllt_iters=""' in training) == ("fmllr_update_type=diag" in decoding) == (system == "integ")
+
+
+@pytest.mark.usefixtures("kaldi_recipe")
+@pytest.mark.parametrize("method", ["mhlda --splice 4 --dim 40", "integ --deltas"])
+def test_the_manuals_route_from_alignments_to_an_error_rate(work, kaldi, tmp_path, method):
+    shutil.copytree(work / "export/base", tmp_path / "exp/mono_ali")
+    for name in ("train", "test"):
+        kaldi(f"exp/mono_ali/decode.sh --features-only {work}/data/{name} {name}", tmp_path)
+        shutil.copytree(tmp_path / name / "data", tmp_path / "data" / name)
+        shutil.copy(tmp_path / name / "utt2spk", tmp_path / "data" / name)
+        kaldi(f"utils/utt2spk_to_spk2utt.pl data/{name}/utt2spk >data/{name}/spk2utt", tmp_path)
+        kaldi(f"steps/compute_cmvn_stats.sh data/{name}", tmp_path)
+    shutil.copytree(work / "export/base/lang", tmp_path / "data/lang")
+    page = (ROOT / "docs/transforms.md").read_text("utf-8")
+    estimate, train = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[:2]
+    estimate = estimate.replace("mhlda --splice 4 --dim 40", method)
+    train = train.replace(" 500 3000 ", " 120 120 ").replace("--config ", "--num-iters 4 --config ")
+    functions = f'asrkit() {{ {sys.executable} -m asrkit "$@"; }}\nsleep() {{ :; }}; export -f sleep\n'
+    kaldi(functions + estimate + train, tmp_path)
+    assert float((tmp_path / "exp/mhlda/decode/scoring_kaldi/best_wer").read_text().split()[1]) < 25
+    ours, theirs = (kaldiio.load_mat(str(tmp_path / "exp" / name / "final.mat")) for name in ("transform", "mhlda"))
+    assert np.array_equal(ours, theirs) == method.startswith("integ")
+
+
+@pytest.mark.usefixtures("kaldi_recipe")
+def test_stock_scripts(work, awkward, kaldi, tmp_path):
+    recognizer, folder = awkward
+    shutil.copytree(folder, tmp_path / "exp")
     kaldi(
         f"""exp/decode.sh --features-only {work}/data/dev dev
         utils/validate_lang.pl exp/lang
@@ -311,8 +349,9 @@ def test_stock_scripts(work, awkward, kaldi, tmp_path):
         tmp_path,
     )
     shard = shard_of(work, "dev")
-    heard = table(tmp_path / "exp/decode/scoring_kaldi/penalty_0.0/10.txt")
+    assert [path.name for path in (tmp_path / "exp/decode").glob("wer_*")] == ["wer_10_0.0"]
+    recognised = table(tmp_path / "exp/decode/scoring_kaldi/penalty_0.0/10.txt")
     # Kaldi's grammar may back off where ours may not, so a close call can go the other way.
     ours = recognizer.recognise(shard).decoding.words
-    assert sum(tuple(heard[clip.id]) != words for clip, words in zip(shard.clips, ours, strict=True)) <= 1
+    assert sum(tuple(recognised[clip.id]) != words for clip, words in zip(shard.clips, ours, strict=True)) <= 1
     assert f"Done {len(shard.clips)}, errors on 0" in (tmp_path / "ali/log/align.1.log").read_text()

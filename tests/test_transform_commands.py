@@ -6,7 +6,14 @@ import pytest
 
 from asrkit.errors import AsrkitError
 from asrkit.io.archives import read_matrices, read_matrix, write_archive
-from asrkit.steps.kaldi_transforms import accumulate_stats, check_output, estimate_transform, sum_stats
+from asrkit.steps.kaldi_transforms import (
+    accumulate_stats,
+    check_output,
+    estimate_transform,
+    load_stats,
+    save_stats,
+    sum_stats,
+)
 from asrkit.transforms.hlda import HldaConfig
 
 RANDOM = np.random.default_rng(0)
@@ -43,6 +50,65 @@ def test_parts_with_different_speakers_give_the_one_command_result(asrkit):
     np.savez("other.npz", format_version=1)
     with pytest.raises(AsrkitError, match="acc-stats"):
         sum_stats([Path("other.npz")])
+
+
+def write_cmvn(name, keys):
+    write_archive(Path(name), [(key, np.array([[1.0, 2, 3, 4, 1], [0] * 5])) for key in keys])
+
+
+def test_option_files_follow_the_statistics_and_spare_a_users_own(asrkit):
+    write_cmvn("cmvn.ark", ["s0", "s1", "s2", "s3"])
+    warning = "No mean was removed"
+    assert warning in asrkit("acc-stats", "--splice", 1, "feats.scp", "pdf.ark", "raw.stats").stderr
+    assert warning in asrkit("estimate-from-stats", "--method", "lda", "raw.stats", "out/final.mat").stderr
+    assert Path("out/cmvn_opts").read_text() == "--norm-means=false --norm-vars=false\n"
+    assert Path("out/splice_opts").read_text() == "--left-context=1 --right-context=1\n"
+
+    Path("out/splice_opts").write_text("--left-context=3 --right-context=3\n")
+    asrkit("acc-stats", "--deltas", "--cmvn", "cmvn.ark", "--utt2spk", "utt2spk", "feats.scp", "pdf.ark", "cmn.stats")
+    said = asrkit("estimate-from-stats", "--method", "lda", "cmn.stats", "out/final.mat").stderr
+    assert warning not in said and "each speaker's mean" in said and "--use-lda-mat out/final.mat" in said
+    assert Path("out/cmvn_opts").read_text() == "--norm-means=true --norm-vars=false\n"
+    assert "splice_opts is left as it is" in said and "=3" in Path("out/splice_opts").read_text()
+    assert 'splice_opts="--left-context=4 --right-context=4"' in Path("out/final.mat.config").read_text()
+
+    # The first matrix still needs the folder's options.
+    asrkit("estimate-from-stats", "--method", "lda", "raw.stats", "out/other.mat")
+    assert "true" in Path("out/cmvn_opts").read_text() and "means=false" in Path("out/other.mat.config").read_text()
+
+
+def test_piped_features_get_no_option_files_and_integ_is_kept_from_mllt(asrkit):
+    arguments = ["estimate-transform", "--method", "integ", "--splice", 1, "--dim", 2, "--environment", "utt2spk"]
+    with Path("feats.ark").open() as stdin:
+        assert "--mllt-iters ''" in asrkit(*arguments, "ark:-", "pdf.ark", "piped/m", stdin=stdin).stderr
+    assert [path.name for path in Path("piped").iterdir()] == ["m"]
+    asrkit(*arguments, "feats.scp", "pdf.ark", "m")
+    assert 'mllt_iters=""\nfmllr_update_type="diag"' in Path("m.config").read_text()
+
+
+def test_first_version_statistics_open_and_add_up_but_unlike_means_do_not():
+    write_cmvn("spk.ark", ["s0", "s1", "s2", "s3"])
+    write_cmvn("utt.ark", FEATURES)
+    stats = accumulate_stats("feats.scp", "pdf.ark", cmvn="utt.ark", splice=1)
+    arrays = {f"{name}0": array for name, array in stats.classes.stats.to_arrays().items()}
+    np.savez("old.npz", format_version=1, front=[1, 0, 1], names0=stats.classes.names, **arrays)
+    old = load_stats(Path("old.npz"))
+    assert old.preprocessing == stats.preprocessing._replace(per_speaker=None)
+    np.testing.assert_array_equal(old.classes.stats.scatter, stats.classes.stats.scatter)
+    save_stats(Path("utt"), stats)
+    save_stats(Path("spk"), accumulate_stats("feats.scp", "pdf.ark", cmvn="spk.ark", utt2spk=Path("utt2spk"), splice=1))
+    assert sum_stats([Path("old.npz"), Path("utt")]).preprocessing == stats.preprocessing
+    with pytest.raises(AsrkitError, match="each speaker's mean"):
+        sum_stats([Path("utt"), Path("old.npz"), Path("spk")])
+
+
+def test_a_cap_that_stops_the_search_and_an_unused_option_are_named(caplog):
+    stats = accumulate_stats("feats.scp", "pdf.ark", splice=1)
+    estimate_transform(stats, "hlda", HldaConfig(), dim=4)
+    assert "Raise --iterations" not in caplog.text and "no effect" not in caplog.text
+    estimate_transform(stats, "mllt", HldaConfig(iterations=1, form="full"), environment_dims=[2])
+    for text in ("Raise --iterations", "--form has no effect", "--environment-dim has no effect"):
+        assert text in caplog.text
 
 
 def test_lda_equals_kaldis(kaldi):

@@ -41,22 +41,23 @@ def estimate_lde(feats: str, labels: str, matrix: Path, nj: int | None, **option
 
     \b
     Example:
-      asrkit estimate-lde --splice 4 --dim 40 scp:data/train/feats.scp ark:pdf.ark final.mat
+      asrkit estimate-lde --splice 4 --cmvn scp:data/train/cmvn.scp --utt2spk data/train/utt2spk \\
+        scp:data/train/feats.scp ark:pdf.post final.mat
     """
-    from asrkit.io.archives import write_matrix
     from asrkit.jobs import Jobs
     from asrkit.progress import log
     from asrkit.steps.kaldi_transforms import check_output
     from asrkit.steps.lde import estimate_lde_from_tables
+    from asrkit.steps.preprocessing import Preprocessing, write_transform
 
     n_frames = options["spliced_frames"] * (2 * options["splice"] + 1)
     config = lde_config_for(n_frames, {name: options.pop(name) for name in LdeConfig.__struct_fields__})
     check_output(matrix, [feats, labels, options["cmvn"], options["utt2spk"]], is_matrix=True)
     estimate = estimate_lde_from_tables(feats, labels, config, jobs=Jobs(nj), **options)
-    write_matrix(matrix, estimate)
     if n_frames == 1:
         log.info("Each row was taken as one frame. To smooth along time, give --splice or --spliced-frames.")
-    log.info(f"Wrote a {estimate.shape[0]} x {estimate.shape[1]} matrix to {matrix}.")
+    preprocessing = Preprocessing.of(feats, options["cmvn"], options["utt2spk"], False, options["splice"])
+    write_transform(matrix, estimate, preprocessing)
 
 
 COMMANDS: list[click.Command] = [estimate_lde]

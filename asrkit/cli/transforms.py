@@ -87,13 +87,10 @@ def _inputs(options: dict[str, Any]) -> list[Any]:
 
 
 def _write_transform(path: Path, stats: Any, estimation: dict[str, Any]) -> None:
-    from asrkit.io.archives import write_matrix
-    from asrkit.progress import log
     from asrkit.steps import kaldi_transforms
 
     matrix = kaldi_transforms.estimate_transform(stats, **estimation)
-    write_matrix(path, matrix)
-    log.info(f"Wrote a {matrix.shape[0]} x {matrix.shape[1]} matrix to {path}.")
+    kaldi_transforms.write_transform(path, matrix, stats.preprocessing, redundant=estimation["method"] == "integ")
 
 
 @click.command("estimate-transform")
@@ -105,12 +102,14 @@ def _write_transform(path: Path, stats: Any, estimation: dict[str, Any]) -> None
 def estimate_transform(matrix: Path, **options: Any) -> None:
     """Estimate LDA, MLLT, HLDA or Manifold HLDA as a Kaldi matrix.
 
-    FEATS and LABELS are rspecifiers. LABELS holds a class for each frame, or posteriors.
+    FEATS and LABELS are rspecifiers. LABELS holds a class for each frame, or posteriors. To leave silence out, make
+    it with ali-to-post | weight-silence-post 0 | post-to-pdf-post.
 
     \b
     Example:
-      asrkit estimate-transform --method mhlda --deltas \\
-        --environment data/train/utt2spk scp:data/train/feats.scp ark:pdf.ark final.mat
+      asrkit estimate-transform --method mhlda --deltas --environment data/train/utt2spk \\
+        --cmvn scp:data/train/cmvn.scp --utt2spk data/train/utt2spk \\
+        scp:data/train/feats.scp ark:pdf.post final.mat
     """
     from asrkit.steps import kaldi_transforms
 
@@ -128,12 +127,14 @@ def estimate_transform(matrix: Path, **options: Any) -> None:
 def acc_stats(stats: Path, **options: Any) -> None:
     """Gather the statistics for a transform from one part of the data.
 
-    FEATS and LABELS are rspecifiers. LABELS holds a class for each frame, or posteriors.
+    FEATS and LABELS are rspecifiers. LABELS holds a class for each frame, or posteriors. To leave silence out, make
+    it with ali-to-post | weight-silence-post 0 | post-to-pdf-post.
 
     \b
     Example:
       asrkit acc-stats --splice 4 --environment data/train/utt2spk \\
-        scp:data/train/split2/1/feats.scp ark:pdf.1.ark 1.stats
+        --cmvn scp:data/train/cmvn.scp --utt2spk data/train/utt2spk \\
+        scp:data/train/split2/1/feats.scp ark:pdf.post 1.stats
     """
     from asrkit.steps import kaldi_transforms
 

@@ -46,11 +46,15 @@ done
 absolute() { (CDPATH='' cd -- "$1" && pwd); }
 model=$(absolute "$(dirname -- "$0")") given=${paths[0]} out=${paths[1]}
 lang=$model/lang
-if [ -f "$model/mfcc.conf" ]; then input=wav.scp; else input=feats.scp; fi
+if [ -f "$model/mfcc.conf" ]; then
+  input=wav.scp advice="Kaldi reads only 16-bit WAV audio, at or above the model's sample rate."
+else
+  input=feats.scp advice="Kaldi cannot compute this model's features: give those of the front end it was trained on."
+fi
 for program in compute-mfcc-feats gmm-decode-faster fstconvert; do
   command -v $program >/dev/null || fail "$program is not on PATH. Add Kaldi's and OpenFst's programs to it."
 done
-[ -f "$given/$input" ] || fail "$given has no $input, which this model needs. Name a Kaldi data directory."
+[ -f "$given/$input" ] || fail "$given has no $input, which this model needs. $advice"
 [ ! -e "$out" ] || [ -z "$(ls -A -- "$out")" ] || fail "$out already holds something. Name a new or empty folder."
 if $use_tables && [ ! -f "$model/mllr.ark" ] && [ ! -f "$model/fmllr.ark" ]; then
   fail "$model has no mllr.ark or fmllr.ark. Leave out --use-tables."
@@ -75,7 +79,7 @@ exec 3>&2 2>"$log"
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&3; }
 report() {
   grep -E '^(ERROR|WARNING)' "$log" | tail -n 4 >&3 || true
-  say "a program failed; see $log. Kaldi reads only 16-bit WAV audio, at or above the model's sample rate."
+  say "a program failed; see $log. $advice"
 }
 trap '[ $? -eq 0 ] || report' EXIT
 
@@ -184,7 +188,8 @@ decode_with_fmllr() {
     ali-to-post "ark:$out/first-pass.ali" ark:- |
       weight-silence-post 0.01 "$(<"$lang/phones/silence.csl")" "$model/final.alimdl" ark:- ark:- |
       gmm-post-to-gpost "$model/final.alimdl" "ark:$out/frames.ark" ark:- ark:- |
-      gmm-est-fmllr-gpost --spk2utt=ark:<(invert "$owners") "$model/final.mdl" "ark:$out/frames.ark" ark:- "ark:$table"
+      gmm-est-fmllr-gpost --fmllr-update-type="$fmllr_update_type" --spk2utt=ark:<(invert "$owners") \
+        "$model/final.mdl" "ark:$out/frames.ark" ark:- "ark:$table"
   fi
   transform-feats --utt2spk="ark:$owners" "ark:$table" "ark:$out/frames.ark" ark:- | search "$model/final.mdl"
   rm "$out/frames.ark"
@@ -192,7 +197,7 @@ decode_with_fmllr() {
 
 prepare_data
 if $features_only; then exit; fi
-acwt='' beam='' max_active=''
+acwt='' beam='' max_active='' fmllr_update_type=''
 # shellcheck source=/dev/null
 . "$model/decode.config"
 make_graph

@@ -11,8 +11,9 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.export.hmm import encode_model, format_tree, state_triples, transition_ids
 from asrkit.export.lang import ACOUSTIC_SCALE, write_lang
+from asrkit.export.matrix import REDUNDANT_ROWS, has_dependent_rows, write_kaldi_matrix
 from asrkit.features.mfcc import MfccConfig, kaldi_mfcc_conf
-from asrkit.io.archives import write_archive, write_matrix
+from asrkit.io.archives import write_archive
 from asrkit.io.files import atomic_write, write_text
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment
@@ -52,9 +53,10 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
     """Write the rest of a folder that already has its `lang`. `name` is for messages."""
     model, adaptation, front_end = recognizer.model, recognizer.adaptation, recognizer.front_end
     pipeline = model.pipeline
-    write_matrix(folder / "final.mat", pipeline.matrix.astype(np.float32))
-    write_text(folder / "splice_opts", f"--left-context={pipeline.context} --right-context={pipeline.context}\n")
-    write_text(folder / "cmvn_opts", f"--norm-means={str(pipeline.cmn != 'none').lower()} --norm-vars=false\n")
+    write_kaldi_matrix(folder / "final.mat", pipeline)
+    if has_dependent_rows(pipeline.matrix):
+        log.info(f"{name} has a singular covariance. {REDUNDANT_ROWS} Its decode.config and final.mat.config do.")
+    write_text(folder / "frame_shift", f"{front_end.frame_shift:g}\n")
     if not isinstance(front_end, MfccConfig):
         log.info(f"{name} was not trained on MFCCs, so it has no mfcc.conf. Give Kaldi its features as a feats.scp.")
     else:
@@ -86,12 +88,14 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
 
 def _decode_config(recognizer: Recognizer) -> str:
     options, weight = recognizer.decode.options(recognizer.model), round(1 / ACOUSTIC_SCALE)
+    fmllr = "diag" if has_dependent_rows(recognizer.model.pipeline.matrix) else "full"
     return (
         f"acwt={ACOUSTIC_SCALE}\n"
         f"beam={options.beam * ACOUSTIC_SCALE:g}\n"
         f"max_active={max(options.max_active, _KALDI_MAX_ACTIVE)}\n"
-        # The weight is tuned already, and Kaldi's scoring would choose it again on the test set.
-        f'scoring_opts="--min-lmwt {weight} --max-lmwt {weight}"\n'
+        f"fmllr_update_type={fmllr}\n"
+        # The weights are tuned already, and Kaldi's scoring would choose them again on the test set.
+        f'scoring_opts="--min-lmwt {weight} --max-lmwt {weight} --word-ins-penalty 0.0"\n'
     )
 
 

@@ -13,6 +13,7 @@ from asrkit.features.pipeline import FeaturePipeline
 from asrkit.jobs import Jobs
 from asrkit.progress import log
 from asrkit.steps.labelled_table import LabelledTable, LabelledUtterance, open_labelled
+from asrkit.steps.preprocessing import Preprocessing
 from asrkit.transforms.hlda_config import MAX_MEMORY_GIB
 from asrkit.transforms.named_stats import NamedStats
 from asrkit.transforms.stats import ClassStats, bytes_per_class
@@ -21,24 +22,11 @@ from asrkit.transforms.stats import ClassStats, bytes_per_class
 _FRAMES_PER_CLASS, _FEWEST_FRAMES, _MOST_VALUES = 200, 1 << 14, 1 << 22
 
 
-class Front(NamedTuple):
-    """What was done to the features before they were counted."""
-
-    cmvn: bool = False
-    deltas: bool = False
-    splice: int = 0
-
-    @property
-    def growth(self) -> int:
-        """How many times as wide as the stored features the counted frames are."""
-        return 3 if self.deltas else 2 * self.splice + 1
-
-
 @dataclass(frozen=True)
 class TransformStats:
     """The same frames' statistics by class and by each kind of environment."""
 
-    front: Front
+    preprocessing: Preprocessing
     classes: NamedStats
     environments: Sequence[NamedStats]
 
@@ -56,12 +44,12 @@ class _Batch(NamedTuple):
 class _Accumulator:
     """Counts a table's utterances in batches."""
 
-    def __init__(self, table: LabelledTable, front: Front, max_memory: float) -> None:
-        self.table, self.front, self.max_memory = table, front, max_memory
+    def __init__(self, table: LabelledTable, preprocessing: Preprocessing, max_memory: float) -> None:
+        self.table, self.preprocessing, self.max_memory = table, preprocessing, max_memory
         self.stats: list[ClassStats] = []
 
     def _allocate(self, input_dim: int) -> None:
-        dim, sizes = input_dim * self.front.growth, [len(names) for names in self.table.names]
+        dim, sizes = input_dim * self.preprocessing.growth, [len(names) for names in self.table.names]
         if (needed := sum(sizes) * bytes_per_class(dim) / 2**30) > self.max_memory:
             raise AsrkitError(
                 f"{sizes[0]} classes and {sum(sizes[1:])} environments of dimension {dim} need {needed:.3g} GiB, and "
@@ -70,7 +58,7 @@ class _Accumulator:
         self.stats = [ClassStats(size, dim) for size in sizes]
         self.input_dim = input_dim
         # Spliced frames are views of the stored ones, so they take no more room.
-        width = dim if self.front.deltas else input_dim
+        width = dim if self.preprocessing.deltas else input_dim
         self.batch_items = min(max(_FRAMES_PER_CLASS * sizes[0], _FEWEST_FRAMES), _MOST_VALUES // width)
 
     def batches(self) -> Iterator[_Batch]:
@@ -89,11 +77,11 @@ class _Accumulator:
 
     def _join(self, utterances: list[LabelledUtterance]) -> _Batch:
         features, labels, environments = zip(*utterances, strict=True)
-        context = self.front.splice
+        context = self.preprocessing.splice
         if context:
             features = tuple(part.take(np.arange(-context, len(part) + context), 0, mode="clip") for part in features)
         frames, bounds = np.concatenate(features), np.cumsum([0, *map(len, features)])
-        if self.front.deltas:
+        if self.preprocessing.deltas:
             frames = FeaturePipeline.deltas(self.input_dim, "none").apply(frames, bounds)
         elif context:
             frames = sliding_window_view(frames.ravel(), self.stats[0].dim)[:: self.input_dim]
@@ -134,9 +122,9 @@ def accumulate_stats(
     """
     if deltas and splice:
         raise AsrkitError("Choose deltas or splicing, not both: spliced frames already span the deltas.")
-    front = Front(cmvn is not None, deltas, splice)
+    preprocessing = Preprocessing.of(feats, cmvn, utt2spk, deltas, splice)
     with open_labelled(feats, labels, environments, cmvn, utt2spk, allow_pipes) as table:
-        accumulator = _Accumulator(table, front, max_memory)
+        accumulator = _Accumulator(table, preprocessing, max_memory)
         # One thread counts, in order, while this one reads: sums are repeatable, and there is one copy of them.
         for _ in Jobs(1).map(accumulator.count, accumulator.batches()):
             pass
@@ -145,4 +133,4 @@ def accumulate_stats(
         f"Counted {classes.stats.counts.sum():.0f} frames of dimension {classes.stats.dim} from {table.used} "
         f"utterances, in {len(classes.names)} classes."
     )
-    return TransformStats(front, classes, others)
+    return TransformStats(preprocessing, classes, others)

@@ -11,10 +11,11 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import delta_matrix
 from asrkit.io.archives import read_scp
-from asrkit.io.files import load_arrays, save_arrays
+from asrkit.io.files import Arrays, load_arrays, save_arrays
 from asrkit.io.streams import parse_entry, parse_rspecifier
 from asrkit.progress import log
-from asrkit.steps.kaldi_stats import Front, TransformStats, accumulate_stats
+from asrkit.steps.kaldi_stats import TransformStats, accumulate_stats
+from asrkit.steps.preprocessing import Preprocessing, write_transform
 from asrkit.transforms.hlda import (
     Estimate,
     default_dim,
@@ -28,39 +29,58 @@ from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, METHODS, HldaConfig
 from asrkit.transforms.named_stats import NamedStats
 from asrkit.transforms.stats import ClassStats
 
-__all__ = ["accumulate_stats", "check_method", "check_output", "estimate_transform", "save_stats", "sum_stats"]
+__all__ = [
+    "accumulate_stats",
+    "check_method",
+    "check_output",
+    "estimate_transform",
+    "save_stats",
+    "sum_stats",
+    "write_transform",
+]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KALDI_DIM = 40  # What Kaldi's recipes keep of spliced frames.
+_UNRECORDED = -1
 _BARE_MATRIX = re.compile(rb"\0B[FD]M |\s*\[")
 
 
 def save_stats(path: Path, stats: TransformStats) -> None:
     """Write statistics as a versioned `.npz` file. Group 0 is the classes; the others are the environments."""
-    arrays = {"front": np.array(stats.front, int)}
+    stats.preprocessing.check_mean_removal()
+    flags = [_UNRECORDED if value is None else value for value in stats.preprocessing]
+    arrays = {"preprocessing": np.array(flags, int)}
     for group, named in enumerate([stats.classes, *stats.environments]):
         fields = {"names": np.array(named.names, str), **named.stats.to_arrays()}
         arrays |= {f"{name}{group}": array for name, array in fields.items()}
     save_arrays(path, FORMAT_VERSION, arrays)
 
 
+def _from_version_1(arrays: Arrays) -> Arrays:
+    """Version 1 did not record whose means were removed, or whether the features were piped in."""
+    return {**arrays, "preprocessing": np.append(arrays.get("front", []), [_UNRECORDED, 0])}
+
+
 def load_stats(path: Path) -> TransformStats:
     """Read what `save_stats` wrote."""
-    arrays = load_arrays(path, FORMAT_VERSION)
+    arrays = load_arrays(path, FORMAT_VERSION, {1: _from_version_1})
     groups: list[NamedStats] = []
     while (names := arrays.get(f"names{len(groups)}")) is not None:
         fields = {name.removesuffix(str(len(groups))): array for name, array in arrays.items()}
         groups.append(NamedStats(names.ravel().tolist(), ClassStats.from_arrays(fields, path)))
-    front = arrays.get("front", np.zeros(0))
-    if not groups or front.shape != (3,) or any(len(named.names) != named.stats.n_classes for named in groups):
+    stored = arrays.get("preprocessing", np.zeros(0))
+    if not groups or stored.shape != (5,) or any(len(named.names) != named.stats.n_classes for named in groups):
         raise AsrkitError(f"{path}: does not hold transform statistics. Write them with 'asrkit acc-stats'.")
-    return TransformStats(Front(bool(front[0]), bool(front[1]), int(front[2])), groups[0], groups[1:])
+    cmvn, deltas, splice, whose, piped = stored.tolist()
+    per_speaker = None if whose == _UNRECORDED else bool(whose)
+    preprocessing = Preprocessing(bool(cmvn), bool(deltas), int(splice), per_speaker, bool(piped))
+    return TransformStats(preprocessing, groups[0], groups[1:])
 
 
 def _describe(stats: TransformStats) -> str:
     return (
         f"dimension {stats.classes.stats.dim}, {len(stats.environments)} kinds of environment, "
-        f"cmvn={stats.front.cmvn}, deltas={stats.front.deltas} and splice={stats.front.splice}"
+        f"cmvn={stats.preprocessing.cmvn}, deltas={stats.preprocessing.deltas} and splice={stats.preprocessing.splice}"
     )
 
 
@@ -76,8 +96,17 @@ def sum_stats(paths: Sequence[Path]) -> TransformStats:
                 f"{path}: has {_describe(part)}, but {paths[0]} has {_describe(total)}. Accumulate all parts with "
                 "the same options."
             )
+        recorded = {each.preprocessing.per_speaker for each in (total, part)} - {None}
+        if len(recorded) > 1:
+            raise AsrkitError(
+                f"{path}: some parts had each speaker's mean removed, and others each utterance's. Accumulate all "
+                "with --utt2spk, or all without."
+            )
+        preprocessing = total.preprocessing._replace(
+            per_speaker=next(iter(recorded), None), piped=total.preprocessing.piped or part.preprocessing.piped
+        )
         environments = [old + new for old, new in zip(total.environments, part.environments, strict=True)]
-        total = TransformStats(total.front, total.classes + part.classes, environments)
+        total = TransformStats(preprocessing, total.classes + part.classes, environments)
     return total
 
 
@@ -116,9 +145,24 @@ def check_method(method: str, n_environments: int, environment_dims: Sequence[in
             )
 
 
+def _warn_of_unused(method: str, config: HldaConfig, environment_dims: Sequence[int]) -> None:
+    """One set of options may serve a loop over methods, so those that a method lacks are named, not refused."""
+    smoothness, search = {"smoothness", "smoothness_order"}, {"shrinkage", "smoothing", "iterations", "tolerance"}
+    used = {"lda": smoothness, "mllt": search, "lda-mllt": smoothness | search}.get(method, config.__struct_fields__)
+    defaults = HldaConfig()
+    given = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(defaults, name)]
+    unused = [name for name in given if name not in used]
+    if environment_dims and method not in ("mhlda", "integ"):
+        unused.append("environment_dim")
+    for name in unused:
+        log.warning(f"--{name.replace('_', '-')} has no effect on {method}.")
+
+
 def _logged(name: str, estimate: Estimate) -> Estimate:
     first, last, iterations = estimate.objective[0], estimate.objective[-1], len(estimate.objective) - 1
     log.info(f"{name}: log-likelihood per frame went from {first:.3f} to {last:.3f} in {iterations} iterations.")
+    if not estimate.converged:
+        log.warning(f"{name} had not converged, so the matrix may be far from the best. Raise --iterations.")
     return estimate
 
 
@@ -138,7 +182,13 @@ def estimate_transform(
     """
     check_method(method, len(stats.environments), environment_dims)
     classes = stats.classes.stats
-    n_frames = spliced_frames or 2 * stats.front.splice + 1
+    stats.preprocessing.check_mean_removal()
+    _warn_of_unused(method, config, environment_dims)
+    n_frames = 2 * stats.preprocessing.splice + 1
+    if spliced_frames:
+        if stats.preprocessing.splice and spliced_frames != n_frames:
+            raise AsrkitError(f"--splice joined {n_frames} frames, not {spliced_frames}. Leave out --spliced-frames.")
+        n_frames = spliced_frames
     environments: list[tuple[ClassStats, int]] = []
     if method in ("mhlda", "integ"):
         sizes = np.resize(environment_dims or [ENVIRONMENT_DIM], len(stats.environments)).tolist()
@@ -167,7 +217,7 @@ def estimate_transform(
             plain = _logged("HLDA", estimate_hlda(classes, plain_dim, config, (), n_frames))
             matrix = integrate(plain, estimate)
 
-    if stats.front.deltas:
-        matrix = matrix @ delta_matrix(classes.dim // stats.front.growth)
-        log.info("The deltas are part of the matrix: apply it after splice-feats with 4 frames each side.")
+    if stats.preprocessing.deltas:
+        matrix = matrix @ delta_matrix(classes.dim // stats.preprocessing.growth)
+        log.info("The deltas are part of the matrix: apply it after splice-feats, with no add-deltas.")
     return matrix.astype(np.float32)

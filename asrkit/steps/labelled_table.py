@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from asrkit.data.datadir import read_table
 from asrkit.errors import AsrkitError
 from asrkit.io.archives import read_labels, read_matrices
 from asrkit.io.objects import FrameLabels
@@ -79,9 +80,6 @@ class LabelledUtterance(NamedTuple):
 
 
 def _read_map(path: Path) -> dict[str, str]:
-    # The data package loads the audio libraries, which runs without such a table need not wait for.
-    from asrkit.data.datadir import read_table
-
     table = read_table(path)
     for key, value in table.items():
         if len(value.split()) != 1:
@@ -162,7 +160,8 @@ class LabelledTable:
 
     def _normalise(self, features: np.ndarray, mean: np.ndarray | None, place: str) -> np.ndarray:
         dim = features.shape[1]
-        self.input_dim = self.input_dim or dim
+        if not self.input_dim:
+            self.input_dim = dim
         expected = self.input_dim if mean is None or len(mean) == dim else len(mean)
         if dim != expected:
             raise AsrkitError(

@@ -13,6 +13,7 @@ from asrkit.io.objects import FrameLabels
 from asrkit.jobs import Jobs
 from asrkit.progress import log
 from asrkit.steps.labelled_table import open_labelled
+from asrkit.steps.preprocessing import Preprocessing
 from asrkit.transforms.lde import check_lde, estimate_lde
 from asrkit.transforms.lde_config import DEFAULT_DIM, LdeConfig
 
@@ -23,18 +24,18 @@ _BATCH_FRAMES = 100_000
 class _Sample(NamedTuple):
     frames: np.ndarray
     classes: np.ndarray
-    lots: np.ndarray  # random numbers; a class keeps the frames with its lowest
+    draws: np.ndarray  # random numbers; a class keeps the frames with its lowest
 
 
 def _draw(samples: Sequence[_Sample], cap: int) -> _Sample:
-    """Join samples and keep at most `cap` frames of each class, sorted by class and lot."""
-    frames, classes, lots = map(np.concatenate, zip(*samples, strict=True))
-    order = np.lexsort((lots, classes))
+    """Join samples and keep at most `cap` frames of each class, sorted by class and draw."""
+    frames, classes, draws = map(np.concatenate, zip(*samples, strict=True))
+    order = np.lexsort((draws, classes))
     ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
     kept = order[(ranks < cap) & (classes[order] >= 0)]
     if len(kept) * frames.shape[1] * frames.itemsize > _MAX_SAMPLE_GIB * 2**30:
         raise AsrkitError(f"The sampled frames take over {_MAX_SAMPLE_GIB} GiB. Lower --tokens-per-class from {cap}.")
-    return _Sample(frames[kept], classes[kept], lots[kept])
+    return _Sample(frames[kept], classes[kept], draws[kept])
 
 
 def _likeliest_classes(labels: FrameLabels) -> np.ndarray:
@@ -69,6 +70,7 @@ def estimate_lde_from_tables(
     if splice and spliced_frames > 1:
         raise AsrkitError("Give --splice for single frames or --spliced-frames for spliced ones, not both.")
     n_frames = spliced_frames * (2 * splice + 1)
+    Preprocessing.of(feats, cmvn, utt2spk, False, splice).check_mean_removal()
     samples: list[_Sample] = []
     waiting = 0
     with open_labelled(feats, labels, (), cmvn, utt2spk, allow_pipes) as table:
@@ -79,10 +81,10 @@ def estimate_lde_from_tables(
                 check_lde(width, dim, config, n_frames)
                 pipeline = FeaturePipeline.spliced(table.input_dim, splice, "none")
             frames = pipeline.apply(features) if splice else features.astype(np.float32)
-            lots = np.random.default_rng([config.seed, zlib.crc32(frames.tobytes())]).random(len(frames))
-            samples.append(_Sample(frames, _likeliest_classes(frame_labels), lots))
+            draws = np.random.default_rng([config.seed, zlib.crc32(frames.tobytes())]).random(len(frames))
+            samples.append(_Sample(frames, _likeliest_classes(frame_labels), draws))
             waiting += len(frames)
-            if waiting > max(_BATCH_FRAMES, len(samples[0].lots) // 2):
+            if waiting > max(_BATCH_FRAMES, len(samples[0].draws) // 2):
                 samples, waiting = [_draw(samples, config.tokens_per_class)], 0
     frames, classes, _ = _draw(samples, config.tokens_per_class)
     samples.clear()
