@@ -4,6 +4,7 @@ The lexicon beside this file is model-transcribed from the authors' IPA table. N
 """
 
 import re
+from itertools import cycle
 from pathlib import Path
 
 from common import find_corpus, prepare_command, utterance, write_corpus
@@ -46,19 +47,23 @@ def _read_list(corpus: Path, name: str) -> list[tuple[int, Utterance]]:
 def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int) -> None:
     """Write Arabic Speech Commands into OUT, with the authors' split of speakers.
 
-    Rounds 1 to 5 of every speaker are enrolment words; dev and test hold rounds 6 to 10.
+    Each speaker enrols on half of the words, in rounds 1 to 5; dev and test hold all words, in rounds 6 to 10.
 
     Example: python local/prepare_arabic_commands.py data --corpus-dir corpora/arabic
     """
     corpus = find_corpus(corpus_dir, ARCHIVE, download_dir, ("dataset", *LISTS.values()))
     sets: dict[str, list[Utterance]] = {name: [] for name in (*LISTS, "adapt")}
+    lexicon = read_lexicon(Path(__file__).with_name("arabic_commands_lexicon.txt"))
+    halves = [{(word,) for word in sorted(lexicon)[first::2]} for first in (0, 1)]
     for name, listing in LISTS.items():
-        for round_number, item in _read_list(corpus, listing):
+        recordings = _read_list(corpus, listing)
+        enrolled = dict(zip(sorted({item.speaker for _, item in recordings}), cycle(halves)))
+        for round_number, item in recordings:
             if name == "train" or round_number > ENROLMENT_ROUNDS:
                 sets[name].append(item)
-            if round_number <= ENROLMENT_ROUNDS:
+            if round_number <= ENROLMENT_ROUNDS and item.words in enrolled[item.speaker]:
                 sets["adapt"].append(item)
-    write_corpus(out, sets, read_lexicon(Path(__file__).with_name("arabic_commands_lexicon.txt")))
+    write_corpus(out, sets, lexicon)
 
 
 if __name__ == "__main__":

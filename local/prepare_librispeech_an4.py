@@ -1,4 +1,4 @@
-"""Prepare the Manifold HLDA paper's protocol: train on one corpus's sentences, and recognise another corpus."""
+"""Prepare a test across corpora: train on LibriSpeech, and recognise AN4, whose microphone and words differ."""
 
 from pathlib import Path
 

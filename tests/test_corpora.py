@@ -1,6 +1,7 @@
 import importlib
 import shutil
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,10 @@ def speakers(items):
     return {item.speaker for item in items}
 
 
+def vocabulary_of(items):
+    return {word for item in items for word in item.words}
+
+
 def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"{name} is not in ../shared")
@@ -66,7 +71,7 @@ def librispeech(tmp_path):
     return lay_out(tmp_path / "LibriSpeech", files)
 
 
-@pytest.mark.parametrize("name", ["an4", "arabic_commands", "librispeech", "timit"])
+@pytest.mark.parametrize("name", ["an4", "arabic_commands", "librispeech", "librispeech_words", "timit"])
 @pytest.mark.parametrize("folder", [".", "absent"])
 def test_a_wrong_corpus_folder_is_explained(tmp_path, name, folder):
     with pytest.raises(AsrkitError, match="Give --corpus-dir the folder that holds"):
@@ -101,19 +106,22 @@ def test_another_corpus_replaces_only_our_files(tmp_path, an4):
         prepare("an4", lay_out(tmp_path / "theirs", {"lexicon.txt": "mine"}), "--corpus-dir", an4)
 
 
-def test_arabic_rounds(tmp_path):
+def test_arabic_speakers_enrol_on_alternate_halves_in_early_rounds(tmp_path):
     files = {}
-    for speaker, name in enumerate(["train", "val", "test"]):
-        paths = [f"dataset/zoom in/{speaker:08}_NO_{number:02}.wav" for number in range(1, 11)]
-        files |= dict.fromkeys(paths, "") | {f"{name}.csv": "file,class\n" + "".join(f"{p},zoom in\n" for p in paths)}
+    words = ["zoom in", "zoom out"]
+    for name, numbers in {"train": [0], "val": [1], "test": [2, 3]}.items():
+        paths = [f"dataset/{w}/{n:08}_NO_{take:02}.wav" for n in numbers for w in words for take in range(1, 11)]
+        files |= dict.fromkeys(paths, "") | {f"{name}.csv": "file,class\n" + "".join(f"{p},word\n" for p in paths)}
     sets = prepare("arabic_commands", tmp_path / "out", "--corpus-dir", lay_out(tmp_path / "corpus", files))
     takes = {name: [(int(item.speaker), int(item.id[-2:])) for item in items] for name, items in sets.items()}
     assert takes == {
-        "train": [(0, number) for number in range(1, 11)],
-        "dev": [(1, number) for number in range(6, 11)],
-        "test": [(2, number) for number in range(6, 11)],
-        "adapt": [(speaker, number) for speaker in range(3) for number in range(1, 6)],
+        "train": [(0, number) for number in range(1, 11)] * 2,
+        "dev": [(1, number) for number in range(6, 11)] * 2,
+        "test": [(speaker, number) for speaker in (2, 2, 3, 3) for number in range(6, 11)],
+        "adapt": [(speaker, number) for speaker in range(4) for number in range(1, 6)],
     }
+    first, second = ({item.words for item in sets["adapt"] if int(item.speaker) == n} for n in (2, 3))
+    assert len(first) == len(second) == 1 and first != second
     assert sets["test"][0][:3] == ("00000002-zoom_in-06", "00000002", ("zoom_in",))
     lexicon = read_lexicon(tmp_path / "out/lexicon.txt")
     assert len(lexicon) == 40 and "zoom_in" in lexicon
@@ -138,6 +146,53 @@ def test_librispeech_to_an4_keeps_sets_apart(tmp_path, librispeech, an4):
     assert len(everything) == len(set(everything)) == 80
     assert set(split_speakers(everything, 0)["test"]) == set(sets["test"]) != set(split_speakers(everything, 1)["test"])
     assert "\nRUBOUT R AH B AW T\n" in (tmp_path / "out/lexicon.txt").read_text()
+
+
+def test_words_are_cut_with_their_share_of_a_pause():
+    from common import utterance
+    from prepare_librispeech_words import TimedSentence, cut_words
+
+    timed = TimedSentence(3.0, [("A", 0.5, 1.0), ("B", 1.0, 1.5), ("C", 1.7, 2.0), ("D", 2.6, 2.9)])
+    cuts = cut_words(utterance("ann", "1", "ABCD", Path("/1.flac")), timed)
+    assert [(cut.audio.start, cut.audio.end) for cut in cuts] == [(0.25, 1.0), (1.0, 1.6), (1.6, 2.25), (2.35, 3.0)]
+
+
+def test_enrolment_words_are_spread_over_phones():
+    from prepare_librispeech_words import spread_over_phones
+
+    lexicon = {word: [Pronunciation(tuple(word))] for word in ("abcd", "abce", "xyz", "ab")}
+    assert spread_over_phones(list(lexicon), lexicon, 2) == ["abcd", "xyz"]
+
+
+def test_librispeech_words_keeps_enrolment_apart_and_aligns_once(tmp_path, librispeech, monkeypatch):
+    import synthesis
+
+    # BASKETS is BASKET with an ending, CAMPUS has too few speakers, and SEAT is short.
+    said = {"BASKET": "B AE S K AH T", "BASKETS": "B AE S K AH T S", "CAMPUS": "K AE M P AH S", "SEAT": "S IY T"}
+    said |= {"LESSON": "L EH S AH N", "TEST": "T EH S T"}
+    shutil.rmtree(librispeech / "dev-clean")
+    for speaker in range(1, 6):
+        sentences = [["BASKET", "LESSON", "SEAT"], ["TEST", "BASKET"]] * 2 + [["BASKETS", "CAMPUS"]] * (speaker == 1)
+        lines = "".join(f"{speaker}-7-{n:04} {' '.join(words)}\n" for n, words in enumerate(sentences))
+        folder = lay_out(librispeech / f"dev-clean/{speaker}/7", {f"{speaker}-7.trans.txt": lines})
+        voice = synthesis.Voice(np.random.default_rng(speaker))
+        for n, words in enumerate(sentences):
+            phones = f" {synthesis.PAUSE} ".join(said[word] for word in words).split()
+            soundfile.write(folder / f"{speaker}-7-{n:04}.flac", voice.say(phones), synthesis.SAMPLE_RATE)
+    out = tmp_path / "out"
+
+    sets = prepare("librispeech_words", out, "--corpus-dir", librispeech)
+
+    assert (out / "words.txt").read_text() == "BASKET\n"
+    assert Counter(item.speaker for item in sets["dev"]) == {"1": 3, "5": 3}
+    assert Counter(item.speaker for item in sets["test"]) == {"2": 3, "3": 3, "4": 3}
+    assert vocabulary_of(sets["adapt"]) == {"CAMPUS", "LESSON", "TEST"} and len(sets["adapt"]) == 11
+    assert read_lexicon(out / "lexicon.txt").keys() == {"THE", "WOMBAT'S", "BASKET", "CAMPUS", "LESSON", "TEST"}
+    cuts = sorted(item.audio for name in ("dev", "test", "adapt") for item in sets[name])
+    assert all(first.path != second.path or first.end <= second.start for first, second in pairwise(cuts))
+    assert all(0.2 < cut.end - cut.start < 1.2 for cut in cuts)
+    monkeypatch.setattr("prepare_librispeech_words.align_sentences", lambda *_: pytest.fail("aligned again"))
+    assert prepare("librispeech_words", out, "--corpus-dir", librispeech, "--seed", 1) == sets
 
 
 def test_regular_forms():

@@ -201,7 +201,8 @@ def _streams(model: AcousticModel) -> list[AcousticModel]:
 
 def _joined(parts: list[MllrTransform], dim: int) -> MllrTransform:
     """The streams' transforms as one, which leaves each stream's padding alone."""
-    matrices, scales, classes = [], [], []
+    matrices: list[np.ndarray] = []
+    scales, classes = [], []
     for part in parts:
         padding = dim - part.scales.shape[1]
         classes.append(part.classes + len(matrices))

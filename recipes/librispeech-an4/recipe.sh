@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-# The Manifold HLDA paper's protocol: train on sentences, then recognise another corpus.
+# Across corpora: train on LibriSpeech, then recognise AN4.
 
 prepare() { prepare_corpus prepare_librispeech_an4.py; }
