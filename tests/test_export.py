@@ -19,6 +19,8 @@ from scipy.stats import norm
 from asrkit.decode.decoder import DecodeConfig, Grammar
 from asrkit.export.folder import export_model
 from asrkit.export.hmm import state_triples, transition_ids
+from asrkit.export.lang import write_lang
+from asrkit.export.phones import phone_symbols
 from asrkit.features.front_end import StoredFeatures
 from asrkit.hmm.alignment import aligned_pdfs
 from asrkit.lang.lexicon import Pronunciation
@@ -142,6 +144,14 @@ def test_files_read_back_without_kaldi(work, awkward):
     with gzip.open(work / "export/hlda/ali.1.gz") as stream:
         lengths = {key: len(ids) for key, ids in kaldiio.load_ark(stream)}
     assert list(lengths.items()) == sorted((clip.id, clip.n_frames) for clip in shard_of(work, "train").clips)
+
+
+def test_names_that_kaldi_would_misread_are_changed(work, tmp_path):
+    assert phone_symbols(["SIL", "#", "HASH"])[6::POSITIONS] == ["HASH__B", "HASH_B"]
+    start = Recognizer.load(work / "exp/base")
+    lexicon = start.lexicon | dict.fromkeys(["GO BACK", "GO_BACK"], start.lexicon["BEAT"])
+    write_lang(tmp_path, replace(start, lexicon=lexicon))
+    assert [word for word in table(tmp_path / "words.txt") if word.startswith("GO")] == ["GO_BACK_", "GO_BACK"]
 
 
 def test_silence_inside_a_word_is_not_a_pause(work):

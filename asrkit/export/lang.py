@@ -16,7 +16,7 @@ import numpy as np
 
 from asrkit.decode.decoder import Grammar
 from asrkit.export.hmm import format_topology
-from asrkit.export.phones import FIRST_UNIT, PAUSE, phone_symbols, phone_units, phone_variants
+from asrkit.export.phones import FIRST_UNIT, PAUSE, phone_symbols, phone_units, phone_variants, renamed
 from asrkit.hmm.networks import SILENCE_COST, word_units
 from asrkit.io.files import write_text
 from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE, Lexicon, Pronunciation
@@ -43,7 +43,7 @@ class GraphWeights(NamedTuple):
         return cls(ACOUSTIC_SCALE * options.lm_weight, ACOUSTIC_SCALE * options.word_penalty)
 
 
-class _Entry(NamedTuple):
+class _LexiconEntry(NamedTuple):
     word: int
     phones: tuple[int, ...]
     cost: float
@@ -56,20 +56,22 @@ def write_lang(folder: Path, recognizer: Recognizer) -> None:
     words = ["<eps>", *sorted(lexicon), _BACK_OFF, SENTENCE_START, SENTENCE_END]
     word_ids, phone_ids = ({name: index for index, name in enumerate(names)} for names in (words, phones))
     entries = [
-        _Entry(
+        _LexiconEntry(
             word_ids[word],
-            tuple(FIRST_UNIT + unit for unit in word_units(spelling, phone_ids)),
-            weights.scale * math.log(1 / probability),
+            tuple(FIRST_UNIT + unit for unit in word_units(entry.phones, phone_ids)),
+            weights.scale * math.log(1 / entry.probability),
         )
         for word in sorted(lexicon)
-        for spelling, probability in lexicon[word]
+        for entry in lexicon[word]
     ]
     symbols = phone_symbols(phones)
     back_off = len(symbols)
     marked = list(_mark_homophones(entries, back_off))
     symbols += [f"#{n}" for n in range(max(2, *(entry.phones[-1] - back_off + 1 for entry in marked)))]
 
-    for name, table in (("phones.txt", symbols), ("words.txt", words)):
+    # Kaldi's tables split at spaces, which a headword may hold.
+    word_symbols = renamed(words, {word: "_".join(word.split()) for word in words})
+    for name, table in (("phones.txt", symbols), ("words.txt", word_symbols)):
         _write_lines(folder / name, (f"{symbol} {index}" for index, symbol in enumerate(table)))
     write_text(folder / "topo", format_topology(len(phones)))
     _write_lines(folder / "oov.txt", [unknown])
@@ -77,7 +79,7 @@ def write_lang(folder: Path, recognizer: Recognizer) -> None:
     _write_lines(folder / "phones/wdisambig.txt", [_BACK_OFF])
     _write_lines(folder / "phones/wdisambig_words.int", [word_ids[_BACK_OFF]])
     _write_lines(folder / "phones/wdisambig_phones.int", [back_off])
-    _write_phone_lists(folder / "phones", len(phones), symbols, words, entries)
+    _write_phone_lists(folder / "phones", len(phones), symbols, word_symbols, entries)
 
     loops = f"0 0 {PAUSE} 0 {weights.scale * SILENCE_COST}\n0\n"
     _write_fst(folder / "L.fst", [loops, *_lexicon_arcs(entries)], "olabel")
@@ -95,7 +97,7 @@ def _with_unknown_word(lexicon: Lexicon, phones: Sequence[str]) -> tuple[Lexicon
     return {word: [Pronunciation((SPOKEN_NOISE if SPOKEN_NOISE in phones else SILENCE,))]} | lexicon, word
 
 
-def _mark_homophones(entries: list[_Entry], back_off: int) -> Iterator[_Entry]:
+def _mark_homophones(entries: list[_LexiconEntry], back_off: int) -> Iterator[_LexiconEntry]:
     """End equal pronunciations with #1, #2 and so on. Word positions already keep one from being another's prefix."""
     totals = Counter(entry.phones for entry in entries)
     seen: Counter[tuple[int, ...]] = Counter()
@@ -111,7 +113,7 @@ def _write_lines(path: Path, lines: Iterable[object]) -> None:
 
 
 def _write_phone_lists(
-    folder: Path, n_phones: int, symbols: list[str], words: list[str], entries: list[_Entry]
+    folder: Path, n_phones: int, symbols: list[str], words: list[str], entries: list[_LexiconEntry]
 ) -> None:
     units, sets = phone_units(n_phones), [phone_variants(phone) for phone in range(n_phones)]
     speech = [variant for variants in sets[1:] for variant in variants]
@@ -134,7 +136,7 @@ def _write_phone_lists(
             "word_boundary": (f"{name_of(phone)} {role}" for phone, role in roles.items()),
             "align_lexicon": (
                 " ".join([word_names[word], word_names[word], *map(name_of, ids)])
-                for word, ids, _ in [_Entry(0, (PAUSE,), 0), *entries]
+                for word, ids, _ in [_LexiconEntry(0, (PAUSE,), 0), *entries]
             ),
         }
         for name, lines in files.items():
@@ -143,7 +145,7 @@ def _write_phone_lists(
         _write_lines(folder / f"{name}.csl", [":".join(map(str, ids))])
 
 
-def _lexicon_arcs(entries: list[_Entry]) -> Iterator[str]:
+def _lexicon_arcs(entries: list[_LexiconEntry]) -> Iterator[str]:
     """A chain from state 0 back to it for each pronunciation, with the word and its cost on the first arc."""
     last_state = 0
     for word, phones, cost in entries:
@@ -169,12 +171,14 @@ def _grammar_arcs(grammar: Grammar, labels: np.ndarray, back_off: int, weights: 
             yield "".join(map(layout.__mod__, zip(*(column[block].tolist() for column in columns), strict=True)))
 
     states = np.arange(len(ngram.backoff_state))
-    sources, said = np.repeat(states, np.diff(ngram.arc_start)), labels[ngram.arc_word]
+    sources, outputs = np.repeat(states, np.diff(ngram.arc_start)), labels[ngram.arc_word]
     costs, back_off_costs = (
         -weights.scale * logs.clip(LOG_ZERO) for logs in (ngram.arc_logprob, ngram.backoff_logprob)
     )
     yield f"{ngram.start} Infinity\n"  # The first line names the start state; this weight leaves it not final.
-    yield from rows("%d %d %d %d %.7g\n", said > 0, sources, ngram.arc_next, said, said, costs + weights.word_cost)
+    yield from rows(
+        "%d %d %d %d %.7g\n", outputs > 0, sources, ngram.arc_next, outputs, outputs, costs + weights.word_cost
+    )
     yield from rows(f"%d %d {back_off} 0 %.7g\n", states > 0, states, ngram.backoff_state, back_off_costs)
     yield from rows("%d %.7g\n", ngram.arc_word == ngram.words.index(SENTENCE_END), sources, costs)
 
