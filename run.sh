@@ -62,17 +62,21 @@ done
 [[ ${first:-0} == [0-7] && $last == [0-7] ]] || fail "--stage and --stop-stage take 0 to 7."
 ((${first:-0} <= last)) || fail "--stage $first comes after --stop-stage $last."
 [[ -f $root/recipes/$recipe/recipe.sh ]] || fail "no recipe $recipe. Choose from: $(cd "$root/recipes" && echo *)."
+[[ -n $work || -w $root || -w $root/work ]] || work=$PWD/work/$recipe
 work=${work:-$root/work/$recipe}
+downloads=$root/downloads
+[[ -w $root || -d $downloads ]] || downloads=$work/downloads
 
 # shellcheck source=local/environment.sh
 source "$root/local/environment.sh"
-asrkit() { "$ASRKIT_PYTHON" -P -m asrkit "$@"; }
+asrkit() { interruptible "$ASRKIT_PYTHON" -P -m asrkit "$@"; }
 
 # A recipe's `prepare` sets data_options, usually through this function. Its `finish` has the last word.
 prepare_corpus() {
   ((${#data_options[@]} == 0)) || fail "${data_options[0]} goes with --recipe custom."
   local out=$work/corpus name
-  "$ASRKIT_PYTHON" "$root/local/$1" "$out" --download-dir "$root/downloads" "${@:2}" ${corpus_options[@]+"${corpus_options[@]}"}
+  interruptible "$ASRKIT_PYTHON" "$root/local/$1" "$out" --download-dir "$downloads" "${@:2}" \
+    ${corpus_options[@]+"${corpus_options[@]}"}
   data_options=(--lexicon "$out/lexicon.txt")
   for name in train dev test adapt; do [[ ! -d $out/$name ]] || data_options+=("--$name-dir" "$out/$name"); done
   [[ ! -f $out/lm.arpa ]] || data_options+=(--lm "$out/lm.arpa")

@@ -8,13 +8,13 @@ import click
 from msgspec.structs import replace
 
 from asrkit.cli import main
-from asrkit.cluster import open_cluster
 from asrkit.data.folder import read_corpus
 from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
+from asrkit.jobs.cluster import open_cluster
 from asrkit.lang.lexicon import phones_of, read_lexicon
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, make_shards

@@ -1,21 +1,71 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Sets ASRKIT_PYTHON to a Python that has asrkit. Unless it is set already, or by path.sh, that is the checkout's own
 # .venv, which is made on first use and again when pyproject.toml changes. Needs $root; $extras is optional.
+# Also defines `interruptible`, through which a script runs its long commands.
 
-# shellcheck source=/dev/null disable=SC2154
+# Bash puts off a trap until a foreground command ends, but not during `wait`.
+interruptible() {
+  "$@" <&0 &
+  wait "$!"
+}
+
+# End the running command, by force if it takes over 1.5 s, and then this script by the same signal.
+end_by_signal() {
+  local children tick
+  trap '' INT TERM
+  children=$(jobs -pr)
+  # shellcheck disable=SC2086
+  {
+    kill -TERM $children || true
+    for ((tick = 0; tick < 15; tick++)); do
+      kill -0 $children || break
+      sleep 0.1
+    done
+    ((tick < 15)) || kill -KILL $children || true
+    wait
+  } 2>/dev/null
+  trap - "$1"
+  kill -"$1" $$
+}
+trap 'end_by_signal INT' INT
+trap 'end_by_signal TERM' TERM
+
+# Print the first place for the environment that can be written: the checkout, the user's cache, or a temporary folder.
+environment_folder() {
+  local name cache=${XDG_CACHE_HOME:-${HOME:-}/.cache}/asrkit temporary=${TMPDIR:-/tmp}/asrkit-$UID
+  name=venv-$(cksum <<<"$root" | cut -d' ' -f1)
+  if [[ -w $root || -w $root/.venv ]]; then
+    echo "$root/.venv"
+  elif mkdir -p "$cache" 2>/dev/null && [[ -w $cache ]]; then
+    echo "$cache/$name"
+  elif (umask 077 && mkdir -p "$temporary") && [[ -O $temporary && ! -L $temporary ]] && chmod 700 "$temporary"; then
+    echo "$temporary/$name"
+  else
+    echo "There is no folder to install asrkit in. Set TMPDIR to one of yours." >&2
+    return 1
+  fi
+}
+
+is_installed() { [[ -f $venv/installed-${extras:-base} && $(<"$venv/installed-${extras:-base}") == "$wanted" ]]; }
+
+install_environment() {
+  local python
+  for python in python3 python3.13 python3.12 python3.11 python3.14 python3.15 ''; do
+    [[ -n $python ]] || { echo "asrkit needs one of Python 3.11 to 3.15, with venv, on the PATH." >&2 && exit 1; }
+    ! "$python" -c 'import ensurepip, sys; sys.exit(not (3, 11) <= sys.version_info < (3, 16))' 2>/dev/null || break
+  done
+  echo "Installing asrkit and its packages into ${venv#"$root/"}, once. This takes a minute or two." >&2
+  "$venv/bin/python" -m pip --version >/dev/null 2>&1 || interruptible "$python" -m venv --clear "$venv"
+  interruptible "$venv/bin/python" -m pip install --quiet --prefer-binary --editable "$root${extras:+[$extras]}" >&2
+  printf '%s' "$wanted" | tee "$venv/installed-base" >"$venv/installed-${extras:-base}"
+}
+
+# shellcheck source=/dev/null
 [[ ! -f $root/path.sh ]] || source "$root/path.sh"
 if [[ -z ${ASRKIT_PYTHON:-} ]]; then
-  ASRKIT_PYTHON=$root/.venv/bin/python
-  stamp=$root/.venv/installed-${extras:-base}
+  venv=$root/.venv
   wanted=$root$(<"$root/pyproject.toml")
-  if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
-    for python in python3 python3.13 python3.12 python3.11 ''; do
-      [[ -n $python ]] || { echo "asrkit needs Python 3.11, 3.12 or 3.13 on the PATH." >&2 && exit 1; }
-      ! "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null || break
-    done
-    echo "Installing asrkit and its packages into .venv, once. This takes a minute or two." >&2
-    "$ASRKIT_PYTHON" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$root/.venv"
-    "$ASRKIT_PYTHON" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
-    printf '%s' "$wanted" | tee "$root/.venv/installed-base" >"$stamp"
-  fi
+  is_installed || venv=$(environment_folder)
+  is_installed || install_environment
+  ASRKIT_PYTHON=$venv/bin/python
 fi

@@ -1,21 +1,27 @@
 """Real Dask schedulers and worker processes, on loopback."""
 
+import asyncio
 import os
 import signal
+import ssl
 import subprocess
 import sys
+import time
 from itertools import count
+from pathlib import Path
 
+import psutil
 import pytest
-from recipe_runs import decode, inputs_of, options_of, products, run, shell
+from recipe_runs import ENVIRONMENT, decode, inputs_of, options_of, products, run, shell
 from threadpoolctl import threadpool_info
 
 from asrkit.errors import AsrkitError
 from asrkit.jobs import open_jobs
 
 dask = pytest.importorskip("dask", reason="the cluster extra is not installed")
-psutil = pytest.importorskip("psutil")
+distributed = pytest.importorskip("distributed")
 pytest.importorskip("dask_jobqueue")  # Its defaults must be loaded before a test overrides one.
+workers = pytest.importorskip("asrkit.jobs.workers")
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +38,28 @@ def listening_hosts():
 
 def test_only_loopback_listens(jobs):
     assert jobs.machines == 2 and listening_hosts() == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("keys", ["none", "plain tcp", "another key"])
+def test_a_client_without_the_keys_is_refused(jobs, keys):
+    address, ours = jobs.client.scheduler.address, jobs.client.security
+    assert address.startswith("tls://127.0.0.1:")
+
+    async def identity(address, context):
+        comm = await distributed.comm.connect(address, timeout=0.5, ssl_context=context)
+        await comm.write({"op": "identity", "reply": True})
+        reply = await comm.read()
+        await comm.close()
+        return reply["type"]
+
+    assert asyncio.run(identity(address, ours.get_connection_args("client")["ssl_context"])) == "Scheduler"
+    # This client accepts any scheduler, so a refusal is the scheduler's.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if keys == "another key":
+        context = distributed.Security.temporary().get_connection_args("client")["ssl_context"]
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with pytest.raises(OSError):
+        asyncio.run(identity(address.replace("tls:", "tcp:") if keys == "plain tcp" else address, context))
 
 
 def test_map_is_ordered_and_lazy_and_leaves_values_as_they_are(jobs):
@@ -75,7 +103,15 @@ def test_a_workers_error_arrives_as_it_was_raised(jobs):
 def test_run_sh_uses_a_scheduler_by_address(jobs, tiny_corpus, tmp_path):
     inputs, address = inputs_of(tiny_corpus), jobs.client.scheduler.address
     options = [*options_of(inputs), "--work-dir", tmp_path / "cluster", "--stop-stage", 2]
-    assert shell("--recipe", "custom", *options, "--cluster", address).stderr.count("Using 2 workers") == 1
+    security = jobs.client.security
+    keys = {
+        "CA_FILE": security.tls_ca_file,
+        "CLIENT__CERT": security.tls_ca_file,
+        "CLIENT__KEY": security.tls_client_key,
+    }
+    environment = ENVIRONMENT | {f"DASK_DISTRIBUTED__COMM__TLS__{name}": text for name, text in keys.items()}
+    done = shell("--recipe", "custom", *options, "--cluster", address, env=environment)
+    assert done.stderr.count("Using 2 workers") == 1
     run(tmp_path / "threads", inputs, 2)
     assert products(tmp_path / "cluster") == products(tmp_path / "threads")
 
@@ -100,13 +136,21 @@ def test_results_equal_those_of_threads_though_a_worker_is_killed(jobs, tiny_cor
 
 
 def test_losing_every_worker_gives_a_message(jobs, monkeypatch):
-    monkeypatch.setattr("asrkit.cluster.PATIENCE_SECONDS", 0.2)
-    jobs.client.cluster.sync(jobs.client.cluster.scheduler.retire_workers, names=[0, 1], close_workers=True)
-    try:
-        with pytest.raises(AsrkitError, match="No worker is left"):
-            list(jobs.map(abs, [1]))
-    finally:
-        jobs.client.cluster.scale(0)
+    monkeypatch.setattr("asrkit.jobs.cluster.PATIENCE_SECONDS", 0.2)
+    for pid in jobs.client.run(os.getpid).values():
+        os.kill(pid, signal.SIGKILL)
+    with pytest.raises(AsrkitError, match="No worker is left"):
+        list(jobs.map(abs, [1]))
+
+
+def test_an_interrupt_ends_busy_workers_and_removes_their_keys():
+    with pytest.raises(KeyboardInterrupt), open_jobs(1, "local") as jobs:
+        (pid,) = jobs.client.run(os.getpid).values()
+        key = Path(next(part for part in psutil.Process(pid).cmdline() if part.endswith("key.pem")))
+        jobs.client.submit(time.sleep, 600)
+        assert key.exists()
+        raise KeyboardInterrupt
+    assert not psutil.pid_exists(pid) and not key.parent.exists()
 
 
 @pytest.mark.parametrize(
@@ -136,14 +180,40 @@ def queue(tmp_path, monkeypatch):
 @pytest.mark.parametrize("where", ["slurm", "sge"])
 def test_a_queues_job_script_starts_a_worker(queue, tmp_path, where):
     queue(f'set -m; cp "$1" {tmp_path}/job; bash {tmp_path}/job &>{tmp_path}/log </dev/null & echo $!', 'kill -- -"$1"')
-    with open_jobs(1, where) as jobs:
+    shared = tmp_path / "shared folder"
+    shared.mkdir()
+    with open_jobs(1, where, shared) as jobs:
         assert list(jobs.map(abs, [-3])) == [3]
+        assert all(address.startswith("tls://") for address in jobs.client.nthreads())
+        (key,) = shared.glob("*/key.pem")
+        assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+        assert key.read_text().splitlines()[1] not in (tmp_path / "job").read_text()
         (pid,) = jobs.client.run(os.getpid).values()
         links = [
             link for each in (psutil.Process(pid), psutil.Process(pid).parent()) for link in each.net_connections()
         ]
         assert {link.laddr.ip for link in links} | listening_hosts() == {"127.0.0.1"}
-    assert {"slurm": "#SBATCH", "sge": "#$ "}[where] in (tmp_path / "job").read_text()
+    assert {"slurm": "#SBATCH --mem=3G", "sge": "#$ -l mem_free=2862M"}[where] in (tmp_path / "job").read_text()
+    assert not list(shared.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "requests"),
+    [
+        ({}, ["-pe smp 4", "-l mem_free=2048M"]),
+        ({"resource-spec": "h_vmem=4G", "job-extra-directives": ["-pe omp 4"]}, ["-l h_vmem=4G", "-pe omp 4"]),
+    ],
+)
+def test_grid_engine_jobs_request_slots_and_memory(queue, tmp_path, settings, requests):
+    queue(
+        f'cp "$1" {tmp_path}/job; echo "Your job $(ls {tmp_path}/*.id | wc -l)"; touch {tmp_path}/$$.id',
+        f"echo $@ >{tmp_path}/cancelled",
+    )
+    settings = {f"jobqueue.sge.{key}": value for key, value in {"cores": 4, "memory": "8GiB", **settings}.items()}
+    with dask.config.set(settings), workers.queued_workers("sge", 6, "tls://127.0.0.1:1", tmp_path):
+        lines = (tmp_path / "job").read_text().splitlines()
+    assert [line[3:] for line in lines if line.startswith(("#$ -pe", "#$ -l")) and "h_rt" not in line] == requests
+    assert (tmp_path / "cancelled").read_text() == "0 1\n"
 
 
 def test_a_refused_submission_gives_the_queues_reason(queue, asrkit, tiny_corpus, tmp_path):
@@ -160,5 +230,5 @@ def test_a_missing_extra_is_named(tmp_path):
     script = "import sys; sys.modules['distributed'] = None; from asrkit.cli import main; main()"
     command = [sys.executable, "-c", script, "claim", "--cluster", "local", tmp_path, "0"]
     assert subprocess.run(command, capture_output=True, text=True).stderr.endswith(
-        "pip install distributed dask-jobqueue\n"
+        "pip install cryptography distributed dask-jobqueue\n"
     )

@@ -9,8 +9,10 @@ import sys
 import click
 
 from asrkit import __version__
+from asrkit.caches import temporary_cache_folder
 from asrkit.cli import data, export, lde, models, recipe, score, transforms
 from asrkit.errors import AsrkitError
+from asrkit.interrupts import ending_on_signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -29,6 +31,9 @@ def main(command: click.Command = asrkit) -> None:
     # Work is shared out by shard, so BLAS threads would only compete, and would make sums depend on the core count.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[variable] = "1"
+    # With no home to write in, matplotlib would complain and list the fonts again in every run.
+    if not os.access(os.environ.get("HOME", ""), os.W_OK) and (cache := temporary_cache_folder()):
+        os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
     # Importing numba makes many objects that live to the end. Sweeping them, also at exit, costs a tenth of a second.
     gc.set_threshold(200_000, 50, 50)
     atexit.register(gc.freeze)
@@ -36,7 +41,8 @@ def main(command: click.Command = asrkit) -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     try:
-        command()
+        with ending_on_signals():
+            command()
     except AsrkitError as error:
         sys.exit(f"asrkit: {error}")
     except OSError as error:

@@ -41,7 +41,7 @@ def _checked_settings(options: dict[str, Any]) -> "Settings":
     settings = load_settings(options["configs"], flags)
     system_names(settings)
     if options["cluster"]:
-        from asrkit.cluster import check_cluster
+        from asrkit.jobs.cluster import check_cluster
 
         check_cluster(options["cluster"], options["nj"])
     return settings
@@ -94,7 +94,7 @@ def stage(number: int, work_dir: Path, until: int | None, **options: Any) -> Non
     inputs = Inputs(sets, options["lexicon"], options["lm"], options["score_map"])
     labels = {"name": options["recipe"], "command": options["command"]}
     work.claim(work_dir, options["lock"])
-    with open_jobs(options["nj"], options["cluster"]) as jobs:
+    with open_jobs(options["nj"], options["cluster"], work_dir) as jobs:
         for each in range(number, (until or number) + 1):
             run_stage(each, work_dir, inputs, settings, jobs, options["redo"], **labels)
 

@@ -1,6 +1,7 @@
 """The whole-word baseline: one GMM-HMM for each word, trained by hmmlearn."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,13 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.tree.tree import STATES, Tree
 
 _FRAMES_PER_GAUSSIAN = 20
+
+
+def unavailable() -> str | None:
+    """Why whole-word models cannot be trained here, if they cannot."""
+    if find_spec("hmmlearn"):
+        return None
+    return "needs hmmlearn, which has no wheel for this Python; with a C++ compiler, run `pip install hmmlearn`"
 
 
 class WholeWordConfig(Config, frozen=True):

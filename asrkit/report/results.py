@@ -5,7 +5,8 @@ import platform
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -61,7 +62,7 @@ def build_results(
     scores = {system.name: score(references, system.hypotheses, speakers, seed) for system in systems}
     any_score = scores[systems[0].name]
     versions = {"asrkit": __version__, "Python": platform.python_version()} | {
-        library: version(library) for library in LIBRARIES
+        library: found.version for library in LIBRARIES for found in islice(distributions(name=library), 1)
     }
     results = {
         "format_version": FORMAT_VERSION,

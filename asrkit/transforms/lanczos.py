@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numba import njit
 from scipy.linalg import eigh, eigh_tridiagonal
+
+from asrkit.compiled import kernel
 
 _TOLERANCE = 1e-6  # of a residual, as a share of the smallest wanted eigenvalue
 _WIDEST_SPREAD = 300  # between wanted eigenvalues; past it, float32 blurs the small ones
 _MORE_STEPS = 8
 
 
-# Not a `kernel`: its matrix products need the SciPy BLAS that numba's own cache loads.
-@njit(cache=True, nogil=True)
+@kernel
 def _extend(
     matrix: np.ndarray, basis: np.ndarray, diagonal: np.ndarray, below: np.ndarray, start: int, stop: int
 ) -> bool:

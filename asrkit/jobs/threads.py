@@ -1,10 +1,12 @@
-"""Map a function over shards of work, with results in shard order."""
+"""`Jobs` on threads, which is also the interface that a cluster offers."""
 
+import ctypes
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -21,6 +23,26 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
+class _RunningTasks:
+    """The threads that are inside a task of one `map`."""
+
+    def __init__(self) -> None:
+        self._threads: set[int] = set()
+
+    def run(self, function: Callable[..., T], row: tuple[Any, ...], shared: dict[str, Any]) -> T:
+        try:
+            self._threads.add(threading.get_ident())
+            return function(*row, **shared)
+        finally:
+            self._threads.discard(threading.get_ident())
+
+    def interrupt(self) -> None:
+        """Raise `KeyboardInterrupt` in each, which Python does for the main thread alone."""
+        for thread in list(self._threads):
+            if thread in self._threads:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
+
+
 class Jobs:
     """Threads in this process. Kernels release the interpreter lock, so threads run side by side."""
 
@@ -35,9 +57,10 @@ class Jobs:
         `function` must not itself call `map`, as it would wait for its own thread.
         """
         waiting: deque[Future[T]] = deque()
+        running = _RunningTasks()
         try:
             for row in zip(*columns, strict=True):
-                waiting.append(_pool(self.threads).submit(function, *row, **shared))
+                waiting.append(_pool(self.threads).submit(running.run, function, row, shared))
                 if len(waiting) > 2 * self.threads:
                     yield waiting.popleft().result()
             while waiting:
@@ -45,19 +68,9 @@ class Jobs:
         finally:
             for future in waiting:
                 future.cancel()
+            if isinstance(sys.exception(), KeyboardInterrupt):
+                running.interrupt()
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any], **shared: Any) -> list[Any]:
         """Like `map`, but the results stay where they were computed. Use them only as a column of a later call."""
         return list(self.map(function, *columns, **shared))
-
-
-@contextmanager
-def open_jobs(count: int | None = None, cluster: str | None = None) -> Iterator[Jobs]:
-    """`count` threads here or, if a cluster is named, as many workers there."""
-    if cluster is None:
-        yield Jobs(count)
-        return
-    from asrkit.cluster import open_cluster
-
-    with open_cluster(cluster, count) as jobs:
-        yield jobs

@@ -1,40 +1,43 @@
 """`Jobs` on a Dask cluster. Shards stay on their workers, so that only models and statistics travel."""
 
 import logging
+import os
 import pickle
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from itertools import islice
+from pathlib import Path
+from subprocess import Popen
 from typing import Any, TypeVar
 
 from asrkit import __version__
 from asrkit.errors import AsrkitError
-from asrkit.jobs import Jobs, available_cores
+from asrkit.interrupts import cleaning_up
+from asrkit.jobs.threads import Jobs, available_cores
 from asrkit.progress import log
 
 try:
     import cloudpickle
+    import cryptography  # noqa: F401  Dask makes keys with it.
     import dask
     import distributed
-    from dask_jobqueue import SGECluster, SLURMCluster
+
+    from asrkit.jobs.workers import HTTP_ADDRESS, QUEUES, key_folder, local_worker, queued_workers
 except ImportError as error:
-    raise AsrkitError(f"A cluster needs the package {error.name}. Run: pip install distributed dask-jobqueue") from None
+    raise AsrkitError(
+        f"A cluster needs the package {error.name}. Run: pip install cryptography distributed dask-jobqueue"
+    ) from None
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0  # For the last workers to start, and for any to return once all are gone.
-_QUEUES = {"slurm": SLURMCluster, "sge": SGECluster}
 _RESUME = "Run the same command again to resume."
-# Dask serves HTTP even with no dashboard, and by default on every interface.
-_HTTP_ADDRESS = "127.0.0.1:0"
-_SCHEDULER = {"dashboard": False, "dashboard_address": _HTTP_ADDRESS}
 _DASK_SETTINGS = {
     "distributed.scheduler.work-stealing": False,  # A shard that moves loses the frames that it remembers.
     "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "4GB",
 }
 
@@ -140,74 +143,86 @@ class ClusterJobs(Jobs):
             raise AsrkitError(f"The connection to the Dask scheduler was lost. {_RESUME}") from None
 
 
-def _queue_options(queue: str, count: int | None) -> dict[str, Any]:
-    config = dask.config.get(f"jobqueue.{queue}")
-    scheduler = config.get("scheduler-options") or {}
-    if not (config.get("interface") or scheduler.get("interface") or scheduler.get("host")):
+def _listening_options(where: str) -> dict[str, Any]:
+    """The scheduler's options that say where it listens."""
+    if where == "local":
+        return {"host": "127.0.0.1"}
+    config = dask.config.get(f"jobqueue.{where}")
+    options = config.get("scheduler-options") or {}
+    if options.get("interface") or options.get("host"):
+        return options
+    if not config.get("interface"):
         raise AsrkitError(
-            f"{queue} workers must reach this machine, and asrkit opens no port unasked. Name an interface on a "
-            f"network that you trust, as in `export DASK_JOBQUEUE__{queue.upper()}__INTERFACE=ib0`."
+            f"{where} workers must reach this machine, and asrkit opens no port unasked. Name the interface to "
+            f"listen on, as in `export DASK_JOBQUEUE__{where.upper()}__INTERFACE=ib0`."
         )
-    if count is None:
-        raise AsrkitError(f"Give --nj, the number of workers to ask {queue} for.")
-    cores = config.get("cores") or 1
-    extra = [*(config.get("worker-extra-args") or ()), "--no-dashboard", "--dashboard-address", _HTTP_ADDRESS]
-    return {
-        "cores": cores,
-        "processes": config.get("processes") or cores,
-        "memory": config.get("memory") or f"{3 * cores}GB",
-        "worker_extra_args": extra,
-        "scheduler_options": _SCHEDULER | scheduler,
-    }
+    return options | {"interface": config["interface"]}
 
 
 def check_cluster(where: str, count: int | None) -> None:
     """Refuse what `open_cluster` would, as far as that can be known without starting anything."""
-    if where in _QUEUES:
-        _queue_options(where, count)
+    if where in QUEUES:
+        _listening_options(where)
+        if count is None:
+            raise AsrkitError(f"Give --nj, the number of workers to ask {where} for.")
     elif where != "local" and not where.rpartition(":")[2].isdigit():
         raise AsrkitError(f"There is no cluster `{where}`. Give local, slurm, sge or an address like tcp://HOST:8786.")
 
 
-async def _submit_jobs(cluster: Any, workers: int) -> None:
-    """Like `cluster.scale`, which would only log a refused submission and leave us waiting."""
-    while len(cluster.plan) < workers:
-        cluster.worker_spec.update(cluster.new_worker_spec())
-        try:
-            await cluster
-        except (OSError, RuntimeError):
-            cluster._created.clear()  # On closing, Dask asserts that even the job that never started has ended.
-            raise
+def _start_scheduler(where: str) -> Any:
+    """A scheduler that speaks only to holders of a key made now."""
+    security = distributed.Security.temporary()
+    options = {"port": 0, "dashboard": False, "dashboard_address": HTTP_ADDRESS} | _listening_options(where)
+    options |= {"protocol": "tls", "security": security}
+    return distributed.SpecCluster(scheduler={"cls": distributed.Scheduler, "options": options}, security=security)
 
 
-def _start(where: str, count: int | None) -> Any:
+def _start_workers(where: str, count: int, cluster: Any, shared: Path, stack: ExitStack) -> list[Popen[bytes]]:
+    """Start workers that end when `stack` closes, and return those that are our own processes."""
     if where == "local":
-        options = {"host": "127.0.0.1", "dashboard_address": _HTTP_ADDRESS, "scheduler_kwargs": _SCHEDULER}
-        return distributed.LocalCluster(
-            n_workers=count or available_cores(), threads_per_worker=1, memory_limit=0, **options
-        )
-    return _QUEUES[where](**_queue_options(where, count))
+        keys = stack.enter_context(key_folder(cluster.security, None))
+        return [stack.enter_context(local_worker(cluster.scheduler_address, keys)) for _ in range(count)]
+    if configured := dask.config.get(f"jobqueue.{where}.shared-temp-directory", None):
+        shared = Path(os.path.expandvars(configured)).expanduser()
+    keys = stack.enter_context(key_folder(cluster.security, shared))
+    address = cluster.scheduler.contact_address or cluster.scheduler_address
+    stack.enter_context(queued_workers(where, count, address, keys))
+    return []
+
+
+def _wait_for_workers(client: Any, count: int, processes: list[Popen[bytes]]) -> None:
+    """Wait for the first worker as long as it takes, and for the rest a while."""
+    deadline = float("inf")
+    while (present := len(client.nthreads())) < count and time.monotonic() < deadline:
+        if present:
+            deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
+        if any(process.poll() is not None for process in processes):
+            raise AsrkitError("A local worker ended as it started. Mend what it printed, or leave out --cluster.")
+        time.sleep(0.1)
 
 
 @contextmanager
-def open_cluster(where: str, count: int | None = None) -> Iterator[ClusterJobs]:
+def open_cluster(where: str, count: int | None = None, shared: Path = Path()) -> Iterator[ClusterJobs]:
     """Start `count` workers on `local`, `slurm` or `sge`, or use those of the scheduler at an address."""
     check_cluster(where, count)
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_DASK_SETTINGS))
+    # The workers end first, as Dask would wait for their tasks.
+    workers = ExitStack()
+    with cleaning_up(workers.close), dask.config.set(_DASK_SETTINGS), ExitStack() as stack, workers:
         logging.getLogger("distributed").setLevel(logging.ERROR)
+        processes = []
         try:
-            cluster = stack.enter_context(_start(where, count)) if where in ("local", *_QUEUES) else where
-            client = stack.enter_context(distributed.Client(cluster))
-            if where in _QUEUES:
-                client.cluster.sync(_submit_jobs, client.cluster, count)
+            if where == "local" or where in QUEUES:
+                count = count or available_cores()
+                cluster = stack.enter_context(_start_scheduler(where))
+                client = stack.enter_context(distributed.Client(cluster))
+                processes = _start_workers(where, count, cluster, shared, workers)
+            else:
+                client = stack.enter_context(distributed.Client(where))
         except (OSError, RuntimeError, ValueError) as error:
             raise AsrkitError(f"Cannot use the cluster {where}: {error}\nSee docs/clusters.md.") from None
-        if not client.nthreads():
+        if not processes and not client.nthreads():
             log.info(f"Waiting for workers from {where}")
-        client.wait_for_workers(1)
-        with suppress(TimeoutError):
-            client.wait_for_workers(count or 1, PATIENCE_SECONDS)
+        _wait_for_workers(client, count or 1, processes)
         versions = client.run(lambda: __import__("asrkit").__version__, on_error="return")
         if unfit := [address for address, version in versions.items() if version != __version__]:
             raise AsrkitError(f"The worker {unfit[0]} lacks asrkit {__version__}. Start it from this environment.")
