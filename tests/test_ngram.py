@@ -97,10 +97,20 @@ def test_reading_and_writing_equal_a_dictionary_back_off(tmp_path, seed):
         assert (np.diff(model.arc_word[first:end]) > 0).all()
 
 
+def test_modified_discounts_by_hand():
+    counts = {f"w{index}": count for index, count in enumerate([1] * 10 + [2] * 5 + [3] * 2 + [4])}
+    model = estimate_ngram([list(Counter(counts).elements())], 1, modified=True)
+    # With "</s>" and the added one, n1 to n4 are 12, 6, 3 and 2. So Y is 1/2, and the discounts are 1/2, 5/4 and 5/3.
+    share = (11 / 2 + 5 * 5 / 4 + 3 * 5 / 3) / 19
+    for word, kept in {"w0": 1 - 1 / 2, "w10": 2 - 5 / 4, "w15": 3 - 5 / 3, "w17": 4 - 5 / 3}.items():
+        assert math.exp(model.step(0, model.word_ids[word])[0]) == pytest.approx((kept + share) / 31)
+
+
+@pytest.mark.parametrize("modified", [False, True])
 @pytest.mark.parametrize("order", [1, 2, 3, 6])
 @pytest.mark.parametrize("text", [[], [[]], [["a"]], [["a", "b"]] * 9, sentences(random.Random(0), 20)])
-def test_estimates_sum_to_one_in_every_state(order, text):
-    model = estimate_ngram(text, order, ["unseen", "<s>"])
+def test_estimates_sum_to_one_in_every_state(order, text, modified):
+    model = estimate_ngram(text, order, ["unseen", "<s>"], modified=modified)
     assert "unseen" in model.words and "<s>" not in model.words
     for state in range(len(model.backoff_state)):
         probabilities = np.exp([model.step(state, word)[0] for word in range(len(model.words))])

@@ -189,8 +189,10 @@ def uniform_ngram(words: Iterable[str]) -> NGramModel:
     return estimate_ngram([], 1, words)
 
 
-def estimate_ngram(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterable[str] = ()) -> NGramModel:
-    """Interpolated Kneser-Ney, with one discount for each order.
+def estimate_ngram(
+    sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterable[str] = (), *, modified: bool = False
+) -> NGramModel:
+    """Interpolated Kneser-Ney, with one discount for each order or, if `modified`, three (Chen and Goodman, 1998).
 
         p(w | h) = (c(h w) - D) / c(h) + D * followers(h) / c(h) * p(w | h without its oldest word)
 
@@ -230,8 +232,7 @@ def estimate_ngram(sentences: Iterable[Sequence[str]], order: int, vocabulary: I
     probability = np.array([1 / size])
     logprobs, backoffs = [], []
     for count, prefix, suffix in zip(counts, prefixes, suffixes, strict=True):
-        once, twice = np.sum(count == 1) + 1, np.sum(count == 2) + 1
-        removed = np.minimum(count, once / (once + 2 * twice))
+        removed = _discounts(count, modified)[count.clip(max=3)]
         total = np.bincount(prefix, count, len(probability))
         spare = np.where(total > 0, np.bincount(prefix, removed, len(probability)) / total.clip(1), 1)
         probability = (count - removed) / total.clip(1)[prefix] + spare[prefix] * probability[suffix]
@@ -239,3 +240,14 @@ def estimate_ngram(sentences: Iterable[Sequence[str]], order: int, vocabulary: I
         backoffs.append(np.log(spare))
     backoffs = [*backoffs[1:], np.zeros(len(probability))]
     return build_ngram(words, list(map(NGrams, grams, logprobs, backoffs)))
+
+
+def _discounts(count: np.ndarray, modified: bool) -> np.ndarray:
+    """What is taken from a count of 0, 1, 2, and 3 or more."""
+    frequency = np.bincount(count.clip(max=5), minlength=6) + 1
+    single = frequency[1] / (frequency[1] + 2 * frequency[2])
+    if not modified:
+        return np.array([0, single, single, single])
+    counts = np.arange(1, 4)
+    estimates = counts - (counts + 1) * single * frequency[counts + 1] / frequency[counts]
+    return np.append(0, estimates.clip(min=single))  # On little text an estimate can be negative.
