@@ -1,0 +1,1 @@
+"""Pronunciations for words that a lexicon lacks. Start from `asrkit.g2p.pronounce.pronounce_words`."""

@@ -1,0 +1,103 @@
+"""A joint-sequence model (Bisani and Ney, 2008): n-grams of graphones, read in both directions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from asrkit.errors import AsrkitError
+from asrkit.g2p.graphones import Graphone, align_entries, can_align
+from asrkit.g2p.letters import Alphabet, Orthography
+from asrkit.g2p.search import search_graphones
+from asrkit.jobs import Jobs
+from asrkit.lang.automaton import automaton_of
+from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE, Lexicon, Pronunciation
+from asrkit.lang.ngram import NGramModel, estimate_ngram
+
+_ORDER = 7
+_BEAM_WIDTH = 32
+_MIN_PROBABILITY = 1e-6
+_NOT_SPEECH = frozenset({SILENCE, SPOKEN_NOISE})
+
+
+class G2PModel:
+    """Guesses pronunciations from spellings. Graphone i, in order of letter, is word i + 1 of both n-gram models."""
+
+    def __init__(
+        self, orthography: Orthography, graphones: Sequence[Graphone], forward: NGramModel, backward: NGramModel
+    ) -> None:
+        self._orthography, self._graphones = orthography, graphones
+        self._ngrams = {"forward": forward, "backward": backward}
+        self._automata = automaton_of(forward), automaton_of(backward)
+        self._choices: dict[str, list[int]] = {}
+        for word_id, (letter, _) in enumerate(graphones, 1):
+            self._choices.setdefault(letter, [word_id, word_id])[1] += 1
+        self._alphabet = Alphabet(self._choices)
+
+    def guess(self, word: str, count: int = 1) -> list[Pronunciation]:
+        """Up to `count` pronunciations, best first; none for a number, or a word in another script.
+
+        A path's score is the geometric mean of its two probabilities. A pronunciation's probability is its paths'
+        share of all those in the beam.
+        """
+        letters = self._alphabet.respell(self._orthography.letters(word))
+        if not letters:
+            return []
+        width = max(_BEAM_WIDTH, 4 * count)
+        paths, scores = np.empty((width, len(letters)), np.int32), np.empty((width, 2))
+        choices = np.array([self._choices[letter] for letter in letters])
+        found = search_graphones(*self._automata, choices, paths, scores)
+        logprobs = scores[:found].mean(axis=1)
+        weights: dict[tuple[str, ...], float] = defaultdict(float)
+        for path, weight in zip(paths[:found].tolist(), np.exp(logprobs - logprobs.max()).tolist(), strict=True):
+            if phones := tuple(phone for word_id in path for phone in self._graphones[word_id - 1].phones):
+                weights[phones] += weight
+        return most_probable(weights, count)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain arrays for an `.npz` file."""
+        arrays = {"symbols": np.frombuffer(json.dumps([self._orthography, self._graphones]).encode(), np.uint8)}
+        for direction, ngram in self._ngrams.items():
+            arrays |= {f"{direction}_{name}": array for name, array in ngram.to_arrays().items()}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "G2PModel":
+        """The inverse of `to_arrays`."""
+        forward, backward = (
+            NGramModel.from_arrays({name.removeprefix(prefix): array for name, array in arrays.items()})
+            for prefix in ("forward_", "backward_")
+        )
+        orthography, graphones = json.loads(arrays["symbols"].tobytes())
+        if not len(graphones) + 1 == len(forward.words) == len(backward.words):
+            raise AsrkitError("The stored pronunciation model is damaged. Learn it again.")
+        graphones = [Graphone(letter, tuple(phones)) for letter, phones in graphones]
+        return cls(Orthography(*orthography), graphones, forward, backward)
+
+
+def most_probable(weights: Mapping[tuple[str, ...], float], count: int) -> list[Pronunciation]:
+    """The heaviest pronunciations, each with its share of all the weight."""
+    total = sum(weights.values())
+    best = sorted(weights, key=lambda phones: -weights[phones])[:count]
+    return [Pronunciation(phones, max(round(weights[phones] / total, 6), _MIN_PROBABILITY)) for phones in best]
+
+
+def learn_g2p(lexicon: Lexicon) -> G2PModel:
+    """Learn from every pronunciation but those of silence and noise. Without any, the model guesses nothing."""
+    orthography = Orthography.of(lexicon)
+    spellings = ((orthography.letters(word), pronunciations) for word, pronunciations in lexicon.items())
+    entries = {
+        (letters, phones)
+        for letters, pronunciations in spellings
+        for phones, _ in pronunciations
+        if can_align(letters, phones) and _NOT_SPEECH.isdisjoint(phones)
+    }
+    graphones, sequences = align_entries(sorted(entries))
+    names = [f"g{index:09}" for index in range(len(graphones))]  # They sort in this order, after "</s>".
+
+    def estimate(step: int) -> NGramModel:
+        sentences = ([names[index] for index in sequence[::step]] for sequence in sequences)
+        return estimate_ngram(sentences, _ORDER, modified=True)
+
+    return G2PModel(orthography, graphones, *Jobs().map(estimate, (1, -1)))
