@@ -150,8 +150,8 @@ def test_names_that_kaldi_would_misread_are_changed(work, tmp_path):
     assert phone_symbols(["SIL", "#", "HASH"])[6::POSITIONS] == ["HASH__B", "HASH_B"]
     start = Recognizer.load(work / "exp/base")
     lexicon = start.lexicon | dict.fromkeys(["GO BACK", "GO_BACK"], start.lexicon["BEAT"])
-    write_lang(tmp_path, replace(start, lexicon=lexicon))
-    assert [word for word in table(tmp_path / "words.txt") if word.startswith("GO")] == ["GO_BACK_", "GO_BACK"]
+    write_lang(tmp_path, replace(start, vocabulary=lexicon))
+    assert [word for word in table(tmp_path / "words.txt") if "BACK" in word] == ["GO_BACK_", "GO_BACK"]
 
 
 def test_silence_inside_a_word_is_not_a_pause(work):
