@@ -17,6 +17,8 @@
 #   --nj N             threads, or a cluster's workers (all cores)
 #   --cluster WHERE    local, slurm, sge or a Dask scheduler's address
 #   --allow-pipes      run the commands in wav.scp
+#   --source WHICH     audio (the default) or features, where a data directory has wav.scp and feats.scp
+#   --channel N        of audio that has several, from 0 (the first with speech)
 #
 #   For custom, also: --dev-dir DIR, --adapt-dir DIR, --lm ARPA, and --letters in place of --lexicon.
 #
@@ -37,6 +39,7 @@ while (($#)); do
     -h | --help) exec sed -n '2,/^set /s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" ;;
     --allow-pipes | --letters) options+=("$1") shown+=("$1") && shift && continue ;;
     --recipe | --work-dir | --stage | --stop-stage | --corpus-dir | --an4-dir | --seed | --systems | --folds | --cmn) ;;
+    --source | --channel) ;;
     --config | --nj | --cluster | --train-dir | --test-dir | --dev-dir | --adapt-dir | --lexicon | --lm) ;;
     *) fail "unknown option $1. See ./run.sh --help." ;;
   esac

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace as changed
+from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from asrkit.data.datadir import Utterance
@@ -28,8 +28,15 @@ from asrkit.progress import log
 from asrkit.recognizer import Recognizer, check_free
 from asrkit.steps.align import align_inputs, alignable
 from asrkit.steps.alignment_files import check_out, file_names, write_alignments
+from asrkit.steps.inputs import read_inputs
 from asrkit.steps.personalise import personalise, speakers_of
-from asrkit.steps.recordings import InputUtterance, Transcript, choose_speaker, read_coefficients_of, read_inputs
+from asrkit.steps.recordings import (
+    InputUtterance,
+    Transcript,
+    choose_speaker,
+    read_coefficients_of,
+    warn_of_truncation,
+)
 from asrkit.steps.transcribe import transcribe_inputs
 from asrkit.steps.vocabulary import with_vocabulary
 
@@ -54,14 +61,17 @@ def compute_features(
 ) -> np.ndarray:
     """MFCCs, float32 (frames, 13), of a file, or of one channel's samples: int16, or floats from -1 to 1.
 
-    Samples need their `sample_rate`. Here and below, `reading` is `channel`, `allow_upsampling` and `allow_pipes`.
+    Samples need their `sample_rate`. Here and below, `reading` is `channel`, `source`, `allow_upsampling` and
+    `allow_pipes`.
     """
     settings = AudioConfig(**reading).checked()
     if isinstance(config, MfccConfig):
         config = config.checked()
     if not isinstance(audio, np.ndarray):
         item = InputUtterance(Utterance("", "", None, AudioSource(str(Path(audio))), None, ""))
-        return np.asarray(read_coefficients_of(item, config, settings).coefficients)
+        item = read_coefficients_of(item, config, settings)
+        warn_of_truncation([item])
+        return np.asarray(item.coefficients)
     is_float = audio.dtype.kind == "f" and np.abs(audio).max(initial=0) <= 100
     if audio.ndim != 1 or not (is_float or audio.dtype == np.int16):
         raise AsrkitError(f"Samples are {audio.dtype} {audio.shape}. Pass one channel of int16, or of floats in -1..1.")
@@ -137,8 +147,8 @@ def transcribe(
     listed = Path(words) if isinstance(words, str | PathLike) else words
     recognizer = with_vocabulary(_recognizer(model), listed, _path(lexicon), _path(lm), one_word)
     if search := {name: value for name, value in {"lm_weight": lm_weight, "beam": beam}.items() if value is not None}:
-        recognizer = replace(recognizer, decode=changed(recognizer.decode, **search).checked())
-    items, audio = _items(data, reading, uses_text=False)
+        recognizer = replace(recognizer, decode=structs.replace(recognizer.decode, **search).checked())
+    items, audio = _inputs(data, recognizer, reading, uses_text=False)
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
         return _report(list(transcribe_inputs(recognizer, items, audio, Jobs(nj), confidences)))
@@ -155,7 +165,8 @@ def align(
     **reading: Any,
 ) -> list[Transcript]:
     """Time the words and phones of each transcript. With `out`, also write the files of `asrkit align` there."""
-    recognizer, (items, audio) = _recognizer(model), _items(data, reading, uses_text=True)
+    recognizer = _recognizer(model)
+    items, audio = _inputs(data, recognizer, reading, uses_text=True)
     if out is not None:
         check_out(Path(out), [item.utterance.recording for item in items])
     with threadpool_limits(1):
@@ -177,7 +188,8 @@ def adapt_models(
     **reading: Any,
 ) -> dict[str, Recognizer]:
     """A model for each speaker of `data`, by MLLR. With `out`, save the only one there, or each in a subfolder."""
-    recognizer, (items, audio) = _recognizer(model), _items(data, reading, uses_text=True)
+    recognizer = _recognizer(model)
+    items, audio = _inputs(data, recognizer, reading, uses_text=True)
     speakers, adapted = speakers_of(items, speaker), {}
     names = file_names(speakers) if len(speakers) > 1 else dict.fromkeys(speakers, "")
     folders = {} if out is None else {name: Path(out, folder) for name, folder in names.items()}
@@ -232,12 +244,15 @@ def _item(example: Example) -> InputUtterance:
     return InputUtterance(Utterance(key, speaker, words, None, None, key), features)
 
 
-def _items(data: Data, reading: dict[str, Any], uses_text: bool) -> tuple[list[InputUtterance], AudioConfig]:
+def _inputs(
+    data: Data, recognizer: Recognizer, reading: dict[str, Any], uses_text: bool
+) -> tuple[list[InputUtterance], AudioConfig]:
     audio = AudioConfig(**reading).checked()
     if isinstance(data, np.ndarray):
         data = [Example("utterance", data)]
     given: list[Any] = [data] if isinstance(data, str | PathLike | Example) else list(data)
-    items = read_inputs([Path(each) for each in given if isinstance(each, str | PathLike)], audio, uses_text)
+    paths = [Path(each) for each in given if isinstance(each, str | PathLike)]
+    items = read_inputs(paths, recognizer.front_end, audio, uses_text)
     items += [_item(Example(*each)) for each in given if not isinstance(each, str | PathLike)]
     _check_ids(items)
     return items, audio

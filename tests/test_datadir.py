@@ -58,7 +58,7 @@ def test_relative_paths_try_here_then_the_directory_then_its_parent(data, monkey
         read_data_dir(data)
 
 
-@pytest.mark.parametrize("code", ["00A0", "3000", "200B", "FEFF", "0000"])
+@pytest.mark.parametrize("code", ["200B", "FEFF", "0000"])
 def test_invisible_characters_are_named(tmp_path, code):
     lay_out(tmp_path, {"text": f"a fine\n\nb one{chr(int(code, 16))}two\n"})
     with pytest.raises(AsrkitError, match=rf"text:3: invisible character U\+{code} .* column 6"):
@@ -93,7 +93,7 @@ def test_segments_and_pipes_read_back_as_written(tmp_path):
     assert read_data_dir(tmp_path / "copy", need_text=False, allow_pipes=True) == utterances
 
 
-def test_features_are_used_only_without_audio(data):
+def test_features_are_the_default_only_without_audio(data):
     lay_out(data, {"feats.scp": "1_2 my feats.ark:12[0:9,2:3]\n13_1 my feats.ark:99\n", "my feats.ark": ""})
     assert [u.features for u in read_data_dir(data)] == [None, None]
     (data / "wav.scp").unlink()

@@ -77,7 +77,7 @@ def test_features_are_the_same_from_samples_and_from_a_file_read_in_blocks(said,
     soundfile.write(tmp_path / "a.wav", samples, RATE)
     soundfile.write(tmp_path / "b.wav", soxr.resample(samples, RATE, 44100), 44100, "FLOAT")
     resampled = api.compute_features(tmp_path / "b.wav")
-    monkeypatch.setattr(recordings, "_BLOCK_FRAMES", 37)
+    monkeypatch.setattr(recordings, "_BLOCK_SECONDS", 0.37)
     expected = compute_mfcc(samples * 32768)
     for audio in (str(tmp_path / "a.wav"), samples, (samples * 32768).astype(np.int16)):
         np.testing.assert_allclose(api.compute_features(audio, RATE), expected, atol=1e-3)

@@ -34,6 +34,7 @@ def faulty(tmp_path):
 
 def test_every_fault_is_found_with_its_line_and_weight(faulty):
     expected = [
+        ("wav.scp:6", "ends at 0.50 s", False),
         ("wav.scp:9", "no file gone.wav", True),
         ("", "its own speaker", False),
         ("text:10", "<s>: reserved", True),
@@ -41,7 +42,6 @@ def test_every_fault_is_found_with_its_line_and_weight(faulty):
         ("wav.scp:2", "8000 Hz", True),
         ("segments:4", "too short", False),
         ("segments:5", "NaN", True),
-        ("wav.scp:6", "ends at 0.50 s", False),
         ("segments:7", "all zeros", False),
         ("wav.scp:8", "not audio", True),
         ("", "1 recording(s) at 44100 Hz", False),

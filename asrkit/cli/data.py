@@ -1,8 +1,11 @@
 """Commands that prepare and check a corpus."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from asrkit.cli.audio_options import channel_option, source_option
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -13,9 +16,11 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--probabilities", is_flag=True, help="The lexicon's second field is a probability.")
 @click.option("--sample-rate", type=click.IntRange(min=1), default=16000, help="The model's rate, in Hz.")
 @click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp.")
+@channel_option
+@source_option
 @click.option("--no-text", is_flag=True, help="Accept utterances without transcripts.")
 def validate(
-    data: Path, lexicon: Path | None, probabilities: bool, sample_rate: int, allow_pipes: bool, no_text: bool
+    data: Path, lexicon: Path | None, probabilities: bool, sample_rate: int, no_text: bool, **reading: Any
 ) -> None:
     """List every fault in a corpus and its lexicon.
 
@@ -33,8 +38,9 @@ def validate(
     from asrkit.lang.lexicon import LexiconConfig, format_unknown_words, scan_lexicon, unknown_words
     from asrkit.progress import log
 
-    scan = scan_corpus(data, need_text=not no_text, allow_pipes=allow_pipes)
-    faults = check_scan(scan, sample_rate=sample_rate, config=AudioConfig(allow_pipes=allow_pipes), decode=True)
+    audio = AudioConfig(**reading)
+    scan = scan_corpus(data, need_text=not no_text, allow_pipes=audio.allow_pipes, source=audio.source)
+    faults = check_scan(scan, sample_rate=sample_rate, config=audio, decode=True)
     if lexicon:
         entries, lexicon_faults = scan_lexicon(lexicon, LexiconConfig(probabilities=probabilities))
         faults += lexicon_faults

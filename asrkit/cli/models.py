@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from asrkit.cli.audio_options import channel_option, source_option
+
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUT = click.Path(file_okay=False, path_type=Path)
@@ -19,7 +21,8 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--nj", type=click.IntRange(min=1), help="Threads.  [default: one a core]"),
         click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp."),
         click.option("--allow-upsampling", is_flag=True, help="Accept audio below the model's sample rate."),
-        click.option("--channel", type=click.IntRange(min=0), help="Of audio with several, from 0.  [default: 0]"),
+        source_option,
+        channel_option,
     ):
         command = option(command)
     return command

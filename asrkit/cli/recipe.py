@@ -23,6 +23,8 @@ def _run_options() -> list[click.Parameter]:
         click.Option(["--cmn"], type=click.Choice(["none", "utt", "spk"]), help="Whose mean is removed."),
         click.Option(["--letters"], is_flag=True, help="Use letters as phones, in place of a lexicon's."),
         click.Option(["--allow-pipes"], is_flag=True, help="Run the commands in wav.scp or feats.scp."),
+        click.Option(["--source"], type=click.Choice(["audio", "features"]), help="Read wav.scp or feats.scp."),
+        click.Option(["--channel"], type=click.IntRange(0), help="Of audio with several, from 0."),
         click.Option(["--nj"], type=click.IntRange(1), help="Threads, or a cluster's workers.  [default: the cores]"),
         click.Option(["--cluster"], help="`local`, `slurm`, `sge` or a Dask scheduler's address."),
     ]
@@ -36,7 +38,9 @@ def _checked_settings(options: dict[str, Any]) -> "Settings":
     flags = {name: options[name] for name in ("folds", "seed", "cmn") if options[name] is not None}
     if options["systems"] is not None:
         flags["systems"] = [name.strip() for name in options["systems"].split(",")]
-    flags |= {"audio": {"allow_pipes": True}} if options["allow_pipes"] else {}
+    flags["audio"] = {name: options[name] for name in ("source", "channel") if options[name] is not None}
+    if options["allow_pipes"]:
+        flags["audio"]["allow_pipes"] = True
     flags |= {"lexicon": {"letters": True}} if options["letters"] else {}
     settings = load_settings(options["configs"], flags)
     system_names(settings)

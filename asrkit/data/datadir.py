@@ -1,21 +1,24 @@
 """Kaldi data directories: `wav.scp` or `feats.scp`, with `segments`, `text` and `utt2spk` where they exist."""
 
+import logging
 import math
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from asrkit.data.faults import Fault, Unreadable, checked_lines, raise_fatal
+from asrkit.data.faults import Fault, Unread, Unreadable, keyed_lines, raise_fatal
 from asrkit.errors import AsrkitError
-from asrkit.io.audio import PIPE_REFUSAL, AudioSource
+from asrkit.io.audio import PIPE_REFUSAL, AudioSource, Source
 from asrkit.io.files import read_lines, write_text
 from asrkit.progress import log
 
+DEFAULT_FRAME_SHIFT = 0.01  # Of a feats.scp with no `frame_shift` file, as in Kaldi.
 ARCHIVE_POSITION = re.compile(r"(:\d+)?(\[[\d:, ]*\])?$")
 _WRITTEN, _WRITTEN_VERSION = ".asrkit-tables", "version-1"
 
@@ -29,6 +32,8 @@ class Utterance(NamedTuple):
     audio: AudioSource | None
     features: str | None
     recording: str
+    start: float = 0.0  # of `features` in their recording, in seconds
+    channel: int = 0  # that `features` were made from
 
 
 class Scan(NamedTuple):
@@ -37,13 +42,21 @@ class Scan(NamedTuple):
     utterances: list[Utterance]
     faults: list[Fault]
     place: Callable[[str, str], str]
+    frame_shift: float = DEFAULT_FRAME_SHIFT  # of its feats.scp, in seconds
 
     def accept(self) -> list[Utterance]:
         """Raise the fatal faults, log the others, and return the utterances sorted by speaker and id."""
         raise_fatal(self.faults)
         for fault in self.faults:
-            log.info(fault.message)
+            log.log(logging.WARNING if isinstance(fault, Unread) else logging.INFO, fault.message)
         return sorted(self.utterances, key=attrgetter("speaker", "id"))
+
+
+class _Segment(NamedTuple):
+    recording: str
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
 
 
 class _Table(dict[str, str]):
@@ -52,20 +65,19 @@ class _Table(dict[str, str]):
     def __init__(self, path: Path, faults: list[Fault]) -> None:
         self.path, self.faults = path, faults
         self.lines: dict[str, int] = {}
-        for number, line in checked_lines(path, faults, keys_only=path.suffix == ".scp"):
-            fields = line.split(None, 1)
-            key = fields[0]
+        for number, key, value in keyed_lines(path, faults):
             if key in self:
-                faults.append(Fault(f"{path}:{number}: {key} is also on line {self.lines[key]}. Keep or rename one."))
+                message = f"{path}:{number}: {key} is also on line {self.lines[key]}. Keep or rename one."
+                faults.append(Fault(message, key=key))
             else:
-                self[key] = fields[1] if len(fields) > 1 else ""
+                self[key] = value
                 self.lines[key] = number
 
     def place(self, key: str) -> str:
         return f"{self.path}:{self.lines[key]}"
 
     def fault(self, key: str, message: str) -> None:
-        self.faults.append(Fault(f"{self.place(key)}: {message}"))
+        self.faults.append(Fault(f"{self.place(key)}: {message}", key=key))
 
 
 def read_table(path: Path) -> dict[str, str]:
@@ -75,25 +87,34 @@ def read_table(path: Path) -> dict[str, str]:
     return dict(table)
 
 
-def read_data_dir(path: Path, *, need_text: bool = True, allow_pipes: bool = False) -> list[Utterance]:
+def read_data_dir(
+    path: Path, *, need_text: bool = True, allow_pipes: bool = False, source: Source | None = None
+) -> list[Utterance]:
     """Return the utterances sorted by speaker and id, without opening audio. One error lists every fault."""
-    return scan_data_dir(Path(path), need_text=need_text, allow_pipes=allow_pipes).accept()
+    return scan_data_dir(Path(path), need_text=need_text, allow_pipes=allow_pipes, source=source).accept()
 
 
-def scan_data_dir(path: Path, *, need_text: bool = True, allow_pipes: bool = False) -> Scan:
-    """Read as much of a data directory as can be read, and gather its faults."""
-    has_audio = (path / "wav.scp").exists()
-    if not has_audio and not (path / "feats.scp").exists():
-        raise AsrkitError(f"{path}: has neither wav.scp nor feats.scp. Name a Kaldi data directory.")
+def scan_data_dir(
+    path: Path,
+    *,
+    need_text: bool = True,
+    allow_pipes: bool = False,
+    source: Source | None = None,
+    use_text: bool = True,
+) -> Scan:
+    """Read what can be read of a data directory, and gather its faults. `text` is read only with `use_text`."""
     faults: list[Fault] = []
-    names = ["wav.scp", "segments"] if has_audio else ["feats.scp"]
-    names += ["text", "utt2spk" if (path / "utt2spk").exists() else "spk2utt"]
+    has_audio = _choose_source(path, source, faults) == "audio"
+    names = ["wav.scp" if has_audio else "feats.scp", "segments"]
+    if use_text:
+        names.append("text")
+    names.append("utt2spk" if (path / "utt2spk").exists() else "spk2utt")
     tables = {name: _Table(path / name, faults) for name in names if (path / name).exists()}
     if any(isinstance(fault, Unreadable) for fault in faults):
         return Scan([], faults, lambda name, key: "")
-    index = tables.get("segments", tables[names[0]])
+    index = tables.get("segments", tables["wav.scp"]) if has_audio else tables["feats.scp"]
     entries = _resolve_entries(tables[names[0]], allow_pipes)
-    sources = _read_sources(tables, entries) if has_audio else {}
+    segments = _read_segments(tables)
     text = tables.get("text")
     speakers = _read_speakers(tables)
 
@@ -116,12 +137,42 @@ def scan_data_dir(path: Path, *, need_text: bool = True, allow_pipes: bool = Fal
         if speakers is not None and key not in speakers:
             index.fault(key, f"{key} has no speaker. Add it to {names[-1]}.")
         speaker = speakers.get(key, key) if speakers else key
-        if key in sources:
-            recording, source = sources[key]
-            utterances.append(Utterance(key, speaker, words, source, None, recording))
-        else:
-            utterances.append(Utterance(key, speaker, words, None, None if has_audio else entries.get(key), key))
-    return Scan(utterances, faults, lambda name, key: tables.get(name, index).place(key))
+        recording, start, end, channel = segments.get(key) or _Segment(key)
+        if not has_audio:
+            utterances.append(Utterance(key, speaker, words, None, entries.get(key), recording, start, channel or 0))
+            continue
+        audio = None
+        if (entry := entries.get(recording)) and (key in segments or "segments" not in tables):
+            is_piped = entry.endswith("|")
+            audio = AudioSource(entry[:-1].rstrip() if is_piped else entry, is_piped, start, end, channel)
+        utterances.append(Utterance(key, speaker, words, audio, None, recording))
+    frame_shift = DEFAULT_FRAME_SHIFT if has_audio else _read_frame_shift(path / "frame_shift", faults)
+    return Scan(utterances, faults, lambda name, key: tables.get(name, index).place(key), frame_shift)
+
+
+def _choose_source(path: Path, wanted: Source | None, faults: list[Fault]) -> Source:
+    names: dict[Source, str] = {"audio": "wav.scp", "features": "feats.scp"}
+    present = [source for source, name in names.items() if (path / name).exists()]
+    if not present:
+        raise AsrkitError(f"{path}: has neither wav.scp nor feats.scp. Name a Kaldi data directory.")
+    source = wanted or present[0]
+    if source not in present:
+        raise AsrkitError(f"{path}: has no {names[source]}. Add it, or leave out `--source {source}`.")
+    if len(present) > 1:
+        (other,) = names.keys() - {source}
+        message = f"{path}: using {names[source]}, not {names[other]}. `--source {other}` picks that."
+        faults.append(Unread(message, fatal=False))
+    return source
+
+
+def _read_frame_shift(path: Path, faults: list[Fault]) -> float:
+    if not path.exists():
+        return DEFAULT_FRAME_SHIFT
+    with suppress(ValueError):
+        if 0 < (shift := float(" ".join(line for _, line in read_lines(path)))) <= 1:
+            return shift
+    faults.append(Unreadable(f"{path}: must hold the seconds from one frame to the next, such as 0.02. Correct it."))
+    return DEFAULT_FRAME_SHIFT
 
 
 def _resolve_entries(table: _Table, allow_pipes: bool) -> dict[str, str]:
@@ -160,16 +211,11 @@ def _resolve_entries(table: _Table, allow_pipes: bool) -> dict[str, str]:
     return entries
 
 
-def _read_sources(tables: dict[str, _Table], entries: dict[str, str]) -> dict[str, tuple[str, AudioSource]]:
-    """Map each utterance that has usable audio to its recording's id and its source."""
-    recordings = {
-        key: AudioSource(entry[:-1].rstrip(), True) if entry.endswith("|") else AudioSource(entry)
-        for key, entry in entries.items()
-    }
-    segments = tables.get("segments")
-    if segments is None:
-        return {key: (key, source) for key, source in recordings.items()}
-    sources = {}
+def _read_segments(tables: dict[str, _Table]) -> dict[str, _Segment]:
+    """Each utterance's place in its recording. Lines at fault are left out."""
+    if (segments := tables.get("segments")) is None:
+        return {}
+    found = {}
     for key, value in segments.items():
         try:
             recording, start_field, end_field, *rest = value.split()
@@ -180,11 +226,11 @@ def _read_sources(tables: dict[str, _Table], entries: dict[str, str]) -> dict[st
             continue
         if not (0 <= start < math.inf and (start < end < math.inf or end == -1)):
             segments.fault(key, f"runs from {start:g} to {end:g} s. Start at 0 or later, and end after that or at -1.")
-        elif recording not in tables["wav.scp"]:
+        elif "wav.scp" in tables and recording not in tables["wav.scp"]:
             segments.fault(key, f"recording {recording} is not in wav.scp. Add it there, or remove this line.")
-        elif whole := recordings.get(recording):
-            sources[key] = recording, AudioSource(whole.path, whole.piped, start, None if end == -1 else end, channel)
-    return sources
+        else:
+            found[key] = _Segment(recording, start, None if end == -1 else end, channel)
+    return found
 
 
 def _read_speakers(tables: dict[str, _Table]) -> dict[str, str] | None:
@@ -203,7 +249,9 @@ def _read_speakers(tables: dict[str, _Table]) -> dict[str, str] | None:
     return speakers
 
 
-def write_data_dir(path: Path, utterances: Iterable[Utterance], *, check_order: bool = False) -> None:
+def write_data_dir(
+    path: Path, utterances: Iterable[Utterance], *, check_order: bool = False, frame_shift: float = DEFAULT_FRAME_SHIFT
+) -> None:
     """Write Kaldi's tables in byte order, replacing only tables that an earlier call wrote.
 
     `check_order` refuses ids that Kaldi's scripts would, because they sort one way by id and another by speaker.
@@ -213,7 +261,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance], *, check_order: 
     has_segments = any(u.audio and (u.recording != u.id or u.audio != AudioSource(*u.audio[:2])) for u in ordered)
     tables: dict[str, dict[str, str]] = {name: {} for name in ("wav.scp", "feats.scp", "segments", "text", "utt2spk")}
     by_speaker: dict[str, list[str]] = {}
-    for key, speaker, words, audio, features, recording in ordered:
+    for key, speaker, words, audio, features, recording, *_ in ordered:
         tables["utt2spk"][key] = speaker
         by_speaker.setdefault(speaker, []).append(key)
         if words is not None:
@@ -228,6 +276,7 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance], *, check_order: 
                 fields = (recording, audio.start, -1 if audio.end is None else audio.end, audio.channel)
                 tables["segments"][key] = " ".join(str(field) for field in fields if field is not None)
     tables["spk2utt"] = {speaker: " ".join(keys) for speaker, keys in by_speaker.items()}
+    tables["frame_shift"] = {} if frame_shift == DEFAULT_FRAME_SHIFT else {str(frame_shift): ""}
     _replace_tables(Path(path), tables)
 
 

@@ -14,6 +14,8 @@ MAX_LISTED = 100
 
 # Spaces other than blank and tab, controls, and zero-width spaces. Joiners are left alone: Persian spells with them.
 _ODD_CHARACTER = re.compile(r"[^\S \t]|[\x00-\x08\x0e-\x1f\x7f\u200b\u2060\ufeff]")
+_ODD_AMONG_WORDS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\u2060\ufeff]")  # Any kind of space separates words.
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Fault(NamedTuple):
@@ -21,10 +23,15 @@ class Fault(NamedTuple):
 
     message: str
     fatal: bool = True
+    key: str | None = None  # of the one utterance or recording that it spoils
 
 
 class Unreadable(Fault):
     """A file that could not be read to its end, so that what it seems to lack means nothing."""
+
+
+class Unread(Fault):
+    """Part of the input that will not be used. Every command that reads a corpus says so, before other remarks."""
 
 
 def raise_fatal(faults: Iterable[Fault]) -> None:
@@ -33,27 +40,54 @@ def raise_fatal(faults: Iterable[Fault]) -> None:
     if len(messages) == 1:
         raise AsrkitError(messages[0])
     if messages:
-        rest = [f"and {len(messages) - MAX_LISTED} more, which `asrkit validate` lists."] * (len(messages) > MAX_LISTED)
-        raise AsrkitError("\n  ".join([f"{len(messages)} faults:", *messages[:MAX_LISTED], *rest]))
+        lines = [f"{len(messages)} faults:", *messages[:MAX_LISTED]]
+        if len(messages) > MAX_LISTED:
+            lines.append(f"and {len(messages) - MAX_LISTED} more, which `asrkit validate` lists.")
+        raise AsrkitError("\n  ".join(lines))
 
 
-def checked_lines(path: Path, faults: list[Fault], *, keys_only: bool = False) -> Iterator[tuple[int, str]]:
+def checked_lines(path: Path, faults: list[Fault], *, any_space: bool = False) -> Iterator[tuple[int, str]]:
     """Like `read_lines`, but add an unreadable file and invisible characters to `faults`.
 
-    `keys_only` is for tables of paths, as a file's name may hold any kind of space.
+    `any_space` is for transcripts, in which a no-break or ideographic space is just a space.
     """
     try:
         for number, line in read_lines(path):
-            if not line.isprintable():
-                checked = re.split("[ \t]", line)[0] if keys_only and "\0" not in line else line
-                if odd := _ODD_CHARACTER.search(checked):
-                    name = unicodedata.name(odd[0], "control character").lower()
-                    faults.append(
-                        Fault(
-                            f"{path}:{number}: invisible character U+{ord(odd[0]):04X} ({name}) in column "
-                            f"{odd.start() + 1}. Delete it or put a plain space there, and save the file as UTF-8."
-                        )
-                    )
+            if problem := _odd_character(line, any_space):
+                faults.append(Fault(f"{path}:{number}: {problem}"))
             yield number, line
     except AsrkitError as error:
         faults.append(Unreadable(str(error)))
+
+
+def keyed_lines(path: Path, faults: list[Fault]) -> Iterator[tuple[int, str, str]]:
+    """Yield the number, first field and rest of each line of a table. A line's fault spoils only its key."""
+    try:
+        for number, line in read_lines(path, strict=False):
+            problem = None
+            if not line.isprintable():
+                if _UNDECODED.search(line):
+                    problem = "not UTF-8 text. Save the file as UTF-8."
+                    if "\0" in line:  # UTF-16, of which no line can be read.
+                        raise AsrkitError(f"{path}:{number}: {problem}")
+                    line = _UNDECODED.sub("\ufffd", line)
+                elif path.suffix == ".scp" and "\0" not in line:  # A file's name may hold any kind of space.
+                    problem = _odd_character(re.split("[ \t]", line)[0], any_space=False)
+                else:
+                    problem = _odd_character(line, any_space=True)
+            fields = line.split(None, 1)
+            if problem:
+                faults.append(Fault(f"{path}:{number}: {problem}", key=fields[0]))
+            yield number, fields[0], fields[1] if len(fields) > 1 else ""
+    except AsrkitError as error:
+        faults.append(Unreadable(str(error)))
+
+
+def _odd_character(line: str, any_space: bool) -> str | None:
+    if line.isprintable() or not (odd := (_ODD_AMONG_WORDS if any_space else _ODD_CHARACTER).search(line)):
+        return None
+    name = unicodedata.name(odd[0], "control character").lower()
+    return (
+        f"invisible character U+{ord(odd[0]):04X} ({name}) in column {odd.start() + 1}. Delete it or put a plain "
+        "space there, and save the file as UTF-8."
+    )

@@ -4,23 +4,25 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from asrkit.data.datadir import Scan, Utterance
-from asrkit.data.faults import RESERVED_WORDS, Fault
+from asrkit.data.faults import RESERVED_WORDS, Fault, Unread
 from asrkit.data.folder import scan_corpus
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import (
     DEFAULT_AUDIO,
     AudioConfig,
-    AudioInfo,
+    AudioReader,
     AudioSource,
-    audio_info,
     check_rate,
-    read_audio,
     select_samples,
+    truncation_message,
 )
 from asrkit.jobs import Jobs
 from asrkit.progress import progress
 
+MAX_TRAINING_MINUTES = 30  # Of one utterance.
 SHARD_RECORDINGS = 256
 MIN_SECONDS = 0.025  # One frame.
 
@@ -41,16 +43,25 @@ def find_faults(
 ) -> list[Fault]:
     """List the faults of a data directory or a folder of audio. `faults.raise_fatal` turns them into an error.
 
-    Only the headers of audio files are read, unless `decode` is set.
+    WAV and FLAC files are not read through, unless `decode` is set.
     """
-    scan = scan_corpus(Path(path), need_text=need_text, allow_pipes=config.allow_pipes)
+    scan = scan_corpus(Path(path), need_text=need_text, allow_pipes=config.allow_pipes, source=config.source)
     return check_scan(scan, sample_rate=sample_rate, config=config, decode=decode, jobs=jobs)
 
 
 def check_scan(
-    scan: Scan, *, sample_rate: int, config: AudioConfig, decode: bool = False, jobs: Jobs | None = None
+    scan: Scan,
+    *,
+    sample_rate: int,
+    config: AudioConfig,
+    decode: bool = False,
+    training: bool = False,
+    jobs: Jobs | None = None,
 ) -> list[Fault]:
-    """`find_faults` for a corpus that `scan_corpus` has already read."""
+    """`find_faults` for a corpus that `scan_corpus` has already read.
+
+    An utterance that is too long to train on is an error if the corpus is for `training`, and a warning if not.
+    """
     findings = list(_check_transcripts(scan.utterances))
     by_recording: dict[str, dict[str, AudioSource]] = {}
     for utterance in scan.utterances:
@@ -58,7 +69,9 @@ def check_scan(
             by_recording.setdefault(utterance.recording, {})[utterance.id] = utterance.audio
     recordings = list(by_recording.items())
     shards = [recordings[first : first + SHARD_RECORDINGS] for first in range(0, len(recordings), SHARD_RECORDINGS)]
-    results = (jobs or Jobs()).map(_check_shard, shards, sample_rate=sample_rate, config=config, decode=decode)
+    results = (jobs or Jobs()).map(
+        _check_shard, shards, sample_rate=sample_rate, config=config, decode=decode, training=training
+    )
     notes: Counter[str] = Counter()
     for shard_findings, shard_notes in progress(results, "Checking audio", len(shards)):
         findings += shard_findings
@@ -66,7 +79,8 @@ def check_scan(
     faults = list(scan.faults)
     for table, key, fault in findings:
         place = scan.place(table, key)
-        faults.append(Fault(f"{place}: {fault.message}", fault.fatal) if place else fault)
+        faults.append(fault._replace(message=f"{place}: {fault.message}") if place else fault)
+    faults.sort(key=lambda fault: not isinstance(fault, Unread))
     return faults + [Fault(f"{count} recording(s) {note}", fatal=False) for note, count in sorted(notes.items())]
 
 
@@ -79,7 +93,7 @@ def _check_transcripts(utterances: list[Utterance]) -> Iterator[Finding]:
 
 
 def _check_shard(
-    recordings: list[Recording], sample_rate: int, config: AudioConfig, decode: bool
+    recordings: list[Recording], sample_rate: int, config: AudioConfig, decode: bool, training: bool
 ) -> tuple[list[Finding], Counter[str]]:
     """Return the faults, and a count of the recordings that each remark applies to."""
     findings: list[Finding] = []
@@ -87,34 +101,51 @@ def _check_shard(
     for recording, sources in recordings:
         source = next(iter(sources.values()))
         try:
-            info = audio_info(source, config)
-            findings += _check_utterances(sources, info, config, decode)
-            check_rate(source, info, sample_rate, config)
+            with AudioReader(source, config) as reader:
+                info = reader.info
+                if info.truncated:
+                    findings.append(
+                        ("wav.scp", recording, Unread(truncation_message(source.path, info.seconds), fatal=False))
+                    )
+                findings += _check_utterances(sources, reader, decode, training)
+                check_rate(source, info, sample_rate, config)
+                is_chosen = info.channels > 1 and config.channel is None and source.channel is None
+                channel = reader.channel_of(source)
         except AsrkitError as error:
             findings.append(("wav.scp", recording, Fault(str(error))))
             continue
-        if info.truncated:
-            message = f"{source.path}: ends at {info.seconds:.2f} s, sooner than its header says. Copy it again."
-            findings.append(("wav.scp", recording, Fault(message, fatal=False)))
         if info.rate != sample_rate:
             notes[f"at {info.rate} Hz will be resampled to {sample_rate} Hz."] += 1
-        if info.channels > 1 and config.channel is None and source.channel is None:
-            notes["with several channels will use the first. The audio setting `channel` picks another."] += 1
+        if is_chosen and channel:
+            notes[f"have no speech on the first channel, and will use channel {channel}. --channel picks another."] += 1
+        elif is_chosen:
+            notes["with several channels will use the first. --channel picks another."] += 1
     return findings, notes
 
 
 def _check_utterances(
-    sources: dict[str, AudioSource], info: AudioInfo, config: AudioConfig, decode: bool
+    sources: dict[str, AudioSource], reader: AudioReader, decode: bool, training: bool
 ) -> Iterator[Finding]:
     for key, source in sources.items():
+        subject = f"{source.path}: the audio of {key}"
         try:
-            first, last, channel = select_samples(source, info, config)
-            if last - first < MIN_SECONDS * info.rate:
-                problem = "is too short for one frame. Replace it, or leave it out."
-            elif decode and not read_audio(source._replace(channel=channel), info.rate, config).any():
-                problem = "is all zeros. Check the recording and the channel."
-            else:
-                continue
-            yield "segments", key, Fault(f"{source.path}: the audio of {key} {problem}", fatal=False)
+            first, last = select_samples(source, reader.info, reader.config)
+            seconds = (last - first) / reader.info.rate
+            if seconds > 60 * MAX_TRAINING_MINUTES:
+                message = (
+                    f"{subject} lasts {seconds / 60:.1f} minutes, and the limit for training is "
+                    f"{MAX_TRAINING_MINUTES}. Cut it with a `segments` file."
+                )
+                yield "segments", key, Fault(message, fatal=training)
+            if seconds < MIN_SECONDS:
+                yield (
+                    "segments",
+                    key,
+                    Fault(f"{subject} is too short for one frame. Replace it, or leave it out.", False),
+                )
+            elif decode:
+                channel = reader.channel_of(source)
+                if not sum(np.count_nonzero(block[:, channel]) for block in reader.blocks(first, last)):
+                    yield "segments", key, Fault(f"{subject} is all zeros. Check the recording and the channel.", False)
         except AsrkitError as error:
             yield "segments", key, Fault(str(error))

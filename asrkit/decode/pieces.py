@@ -1,4 +1,4 @@
-"""Cutting long recordings at pauses.
+"""Cutting long recordings at pauses, and leaving out digital silence.
 
 Pieces as long as training utterances keep a lattice small, and let mean removal follow the speaker and the room.
 """
@@ -8,14 +8,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from asrkit.model.shards import Clip, read_coefficients
 
-MAX_PIECE_FRAMES = 1500
-_PAUSE_FRAMES = 21  # A cut falls in the middle of the quietest stretch of this length.
-_LONG_PAUSE_FRAMES = 200
-_MARGIN_FRAMES = 40
-_QUIET_LEVEL = 0.25  # On a scale from the recording's noise, 0, to its peaks, 1.
+_MAX_PIECE_SECONDS = 15.0
+_PAUSE_SECONDS = 0.2  # A cut falls in the middle of the quietest stretch of this length.
+_LONG_PAUSE_SECONDS = 2.0
+_MARGIN_SECONDS = 0.4
+_DROPOUT_SECONDS = 0.15  # Digital silence that is shorter than this may lie inside a word.
+# On a scale from the recording's noise, 0, to its peaks, 1. A pause is steady as well as quiet; a quiet speaker is not.
+_QUIET_LEVEL, _STEADY_RANGE = 0.25, 0.1
 
 
 class Pieces(NamedTuple):
@@ -25,33 +28,51 @@ class Pieces(NamedTuple):
     rows: np.ndarray
 
 
-def cut_at_pauses(clip: Clip, skip_pauses: bool) -> Pieces:
-    """The first coefficient is taken for loudness.
+def sounding_rows(is_silent: np.ndarray, frame_shift: float) -> np.ndarray:
+    """The frames outside digital silence, but for brief dropouts between sounds."""
+    kept = ~is_silent
+    for begin, end in _runs(is_silent):
+        if begin > 0 and end < len(kept) and (end - begin) * frame_shift < _DROPOUT_SECONDS:
+            kept[begin:end] = True
+    return np.flatnonzero(kept)
 
-    `skip_pauses` leaves out the middle of long pauses: with its own mean removed, a piece of silence looks like speech.
+
+def cut_at_pauses(clip: Clip, rows: np.ndarray, frame_shift: float, loudness: np.ndarray | None) -> Pieces:
+    """Cut the frames `rows` of a clip, and leave out the middle of long pauses.
+
+    With its own mean removed, a piece of silence would look like speech. `loudness` is a log energy for each frame of
+    the clip. Without it nothing is left out, and cuts fall where the first coefficient is low.
     """
-    rows = np.arange(clip.n_frames)
-    if clip.n_frames <= MAX_PIECE_FRAMES:
+    longest = max(round(_MAX_PIECE_SECONDS / frame_shift), 3)
+    if len(rows) == clip.n_frames <= longest:
         return Pieces([clip], rows)
-    coefficients = read_coefficients([clip])
-    window = np.full(_PAUSE_FRAMES, 1 / _PAUSE_FRAMES)
-    loudness = np.convolve(np.pad(coefficients[:, 0], _PAUSE_FRAMES // 2, "edge"), window, "valid")
-    if skip_pauses:
-        rows = rows[_outside_long_pauses(loudness)]
-    cuts = [0]
-    while len(rows) - cuts[-1] > MAX_PIECE_FRAMES:
-        first = cuts[-1] + MAX_PIECE_FRAMES // 3
-        last = min(cuts[-1] + MAX_PIECE_FRAMES, len(rows) - MAX_PIECE_FRAMES // 3)
-        cuts.append(first + int(loudness[rows[first:last]].argmin()))
+    coefficients, cuts = read_coefficients([clip]), [0]
+    if len(rows) > longest:
+        reach = round(_PAUSE_SECONDS / 2 / frame_shift)
+        level = (coefficients[:, 0] if loudness is None else loudness)[rows]
+        level = np.convolve(np.pad(level, reach, "edge"), np.full(2 * reach + 1, 1 / (2 * reach + 1)), "valid")
+        if loudness is not None:
+            kept = _outside_long_pauses(level, frame_shift)
+            rows, level = rows[kept], level[kept]
+        while len(rows) - cuts[-1] > longest:
+            first, last = cuts[-1] + longest // 3, min(cuts[-1] + longest, len(rows) - longest // 3)
+            cuts.append(first + int(level[first:last].argmin()))
     parts = (coefficients[rows[begin:end]] for begin, end in pairwise([*cuts, len(rows)]))
     return Pieces([Clip.of(clip.id, part, (), clip.speaker) for part in parts], rows)
 
 
-def _outside_long_pauses(loudness: np.ndarray) -> np.ndarray:
-    noise, peak = np.percentile(loudness, [5, 99])
-    is_quiet = loudness < noise + _QUIET_LEVEL * (peak - noise)
-    pauses = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)
-    kept = np.ones(len(loudness), bool)
-    for begin, end in pauses[pauses[:, 1] - pauses[:, 0] >= _LONG_PAUSE_FRAMES]:
-        kept[begin + _MARGIN_FRAMES : end - _MARGIN_FRAMES] = False
+def _outside_long_pauses(level: np.ndarray, frame_shift: float) -> np.ndarray:
+    noise, peak = np.percentile(level, [5, 99])
+    length, margin = round(_LONG_PAUSE_SECONDS / frame_shift), round(_MARGIN_SECONDS / frame_shift)
+    windows = sliding_window_view(level, length)
+    highest, lowest = windows.max(axis=1), windows.min(axis=1)
+    is_quiet = highest < noise + _QUIET_LEVEL * (peak - noise)
+    kept = np.ones(len(level), bool)
+    for first, after_last in _runs(is_quiet & (highest - lowest < _STEADY_RANGE * (peak - noise))):
+        kept[first + margin : after_last - 1 + length - margin] = False
     return kept
+
+
+def _runs(mask: np.ndarray) -> np.ndarray:
+    """The start and end of each run of true values, as (runs, 2)."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)

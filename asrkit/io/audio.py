@@ -1,35 +1,31 @@
 """Read a recording, or part of one, as one channel at the model's sample rate."""
 
-import io
-import os
-import re
-import struct
 import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
 
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
+from asrkit.io.audio_files import open_audio_file
+from asrkit.io.audio_headers import AudioInfo
+from asrkit.io.audio_levels import channel_with_speech
 from asrkit.progress import log
-
-if TYPE_CHECKING:
-    from soundfile import SoundFile
 
 MAX_OVERSHOOT = 0.5  # Seconds by which a segment may outlast its recording, as in Kaldi's extract-segments.
 MAX_HOURS = 6  # Of one utterance. A recording that is cut into segments may be longer.
-MIN_RATE, MAX_RATE = 1000, 768_000
 PIPE_REFUSAL = "is a command, and commands do not run by default. If you trust it, add --allow-pipes."
 
-_WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
-_SHORT_DATA = re.compile(r"^data : \d+ \(should be", re.MULTILINE)
+Source = Literal["audio", "features"]
+
+_BLOCK_SECONDS = 10
 _last_pipe = threading.local()
+_chosen_channels: dict[Hashable, int] = {}
 
 
 class AudioConfig(Config, frozen=True):
@@ -37,10 +33,14 @@ class AudioConfig(Config, frozen=True):
 
     channel: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        Meta(description="Channel to take from audio that has several, counted from 0. Unset: the first."),
+        Meta(description="Channel to take from audio that has several, counted from 0. Unset: the first with speech."),
     ] = None
     allow_pipes: Annotated[bool, Meta(description="Run the commands in wav.scp and feats.scp.")] = False
     allow_upsampling: Annotated[bool, Meta(description="Accept audio below the model's sample rate.")] = False
+    source: Annotated[
+        Source | None,
+        Meta(description="Whether to read a data directory's wav.scp or its feats.scp. Unset: the audio, if any."),
+    ] = None
 
 
 DEFAULT_AUDIO = AudioConfig()
@@ -56,54 +56,89 @@ class AudioSource(NamedTuple):
     channel: int | None = None
 
 
-class AudioInfo(NamedTuple):
-    """A whole recording. It is `truncated` if its header promises more than the `seconds` that are there."""
+class AudioReader(ExitStack):
+    """An open recording. Use it in a `with` statement."""
 
-    rate: int
-    channels: int
-    seconds: float
-    truncated: bool = False
+    def __init__(self, source: AudioSource, config: AudioConfig = DEFAULT_AUDIO) -> None:
+        super().__init__()
+        self.source, self.config = source, config
+
+    def __enter__(self) -> Self:
+        path, is_piped = self.source.path, self.source.piped
+        if is_piped and not self.config.allow_pipes:
+            raise AsrkitError(f"`{path} |` {PIPE_REFUSAL}")
+        if not is_piped and path.lower().endswith(".raw"):
+            raise AsrkitError(f"{path}: raw audio has no header to give its rate. Convert it to WAV.")
+        try:
+            self._file = open_audio_file(path, self, _run_pipe(self.source) if is_piped else None)
+        except BaseException:
+            self.close()
+            raise
+        self.info = self._file.info
+        return self
+
+    def channel_of(self, part: AudioSource) -> int:
+        """The channel that `part` or the settings name. Otherwise the recording's first that has speech."""
+        if self.info.channels == 1:
+            return 0
+        if part.channel is not None:
+            return part.channel
+        if self.config.channel is not None:
+            return self.config.channel
+        if self._file.identity not in _chosen_channels:
+            blocks = self.blocks(0, round(self.info.seconds * self.info.rate))
+            _chosen_channels[self._file.identity] = channel_with_speech(blocks, self.info.rate, self.info.channels)
+        return _chosen_channels[self._file.identity]
+
+    def read(self, part: AudioSource, sample_rate: int) -> np.ndarray:
+        """Like `read_audio`, for any part of this recording."""
+        first, last = select_samples(part, self.info, self.config)
+        check_rate(part, self.info, sample_rate, self.config)
+        channel = self.channel_of(part)
+        if self.info.channels > 1 and part.channel is None and self.config.channel is None:
+            if channel:
+                _say_once(f"{part.path}: channel 0 has no speech, so using channel {channel}. --channel picks another.")
+            else:
+                _say_once("Some audio has several channels: using the first. --channel picks another.")
+        samples = self._scaled(self._file.read(first, last)[:, channel])
+        if self.info.rate != sample_rate:
+            import soxr
+
+            _say_once(f"Resampling {self.info.rate} Hz audio to {sample_rate} Hz.")
+            samples = soxr.resample(samples, self.info.rate, sample_rate)
+        return samples
+
+    def blocks(self, first: int, last: int) -> Iterator[np.ndarray]:
+        """These samples of all channels, as float32 (n, channels) in the int16 range, a few seconds at a time."""
+        step = _BLOCK_SECONDS * self.info.rate
+        for start in range(first, last, step):
+            yield self._scaled(self._file.read(start, min(start + step, last)))
+
+    def _scaled(self, block: np.ndarray) -> np.ndarray:
+        if block.dtype != np.float32:
+            return block.astype(np.float32)
+        # Some tools write floats in the int16 range. Scaled again, they would give wrong features without a sign.
+        if not np.abs(block).max(initial=0) <= 100:
+            raise AsrkitError(
+                f"{self.source.path}: holds samples that are NaN, infinite or far outside -1 to 1. Export it again."
+            )
+        return block * np.float32(32768)
 
 
 def audio_info(source: AudioSource, config: AudioConfig = DEFAULT_AUDIO) -> AudioInfo:
-    """Describe the whole recording, whichever segment `source` names, without decoding it."""
-    if info := _plain_wav_info(source):
-        return info
-    with _open(source, config) as sound:
-        return _info(sound, source)
+    """Describe the whole recording, whichever segment `source` names. Of WAV and FLAC little but the header is read."""
+    with AudioReader(source, config) as reader:
+        return reader.info
 
 
 def read_audio(source: AudioSource, sample_rate: int, config: AudioConfig = DEFAULT_AUDIO) -> np.ndarray:
     """Return float32 samples of shape (n,), scaled to the int16 range whatever the file's encoding."""
-    if info := _plain_wav_info(source):
-        first, last, channel = select_samples(source, info, config)
-        with open(source.path, "rb") as stream:  # noqa: PTH123
-            stream.seek(_WAV_HEADER.size + 2 * first)
-            block = np.frombuffer(stream.read(2 * (last - first)), "<i2")[:, None]
-    else:
-        with _open(source, config) as sound:
-            info = _info(sound, source)
-            first, last, channel = select_samples(source, info, config)
-            if first:
-                sound.seek(first)
-            block = sound.read(last - first, "int16" if sound.subtype == "PCM_16" else "float32", always_2d=True)
-    check_rate(source, info, sample_rate, config)
-    samples = np.ascontiguousarray(block[:, channel], np.float32)
-    if block.dtype == np.float32:
-        # Some tools write floats in the int16 range. Scaled again, they would give wrong features without a sign.
-        if not np.abs(samples).max(initial=0) <= 100:
-            raise AsrkitError(
-                f"{source.path}: holds samples that are NaN, infinite or far outside -1 to 1. Export the audio again."
-            )
-        samples *= 32768
-    if info.channels > 1 and source.channel is None and config.channel is None:
-        _say_once("Some audio has several channels: using the first. The audio setting `channel` picks another.")
-    if info.rate != sample_rate:
-        import soxr
+    with AudioReader(source, config) as reader:
+        return reader.read(source, sample_rate)
 
-        _say_once(f"Resampling {info.rate} Hz audio to {sample_rate} Hz.")
-        samples = soxr.resample(samples, info.rate, sample_rate)
-    return samples
+
+def truncation_message(path: str, seconds: float) -> str:
+    return f"{path}: cut short. It ends at {seconds:.2f} s, and the rest is missing. Copy it again."
 
 
 def check_rate(source: AudioSource, info: AudioInfo, sample_rate: int, config: AudioConfig) -> None:
@@ -115,19 +150,17 @@ def check_rate(source: AudioSource, info: AudioInfo, sample_rate: int, config: A
         )
 
 
-def select_samples(source: AudioSource, info: AudioInfo, config: AudioConfig) -> tuple[int, int, int]:
-    """Return the segment's first sample, the sample after its last, and its channel. Times round as in Kaldi."""
+def select_samples(source: AudioSource, info: AudioInfo, config: AudioConfig) -> tuple[int, int]:
+    """Return the segment's first sample, and the sample after its last. Times round as in Kaldi."""
     end = info.seconds if source.end is None else source.end
     if not (0 <= source.start <= min(end, info.seconds) and end <= info.seconds + MAX_OVERSHOOT):
+        remedy = "It is cut short: copy it again." if info.truncated else "Correct the times, which are in seconds."
         raise AsrkitError(
             f"{source.path}: lasts {info.seconds:.2f} s, but a segment runs from {source.start:g} to {end:g} s. "
-            "Correct the times, which are in seconds."
+            f"{remedy}"
         )
     if end - source.start > MAX_HOURS * 3600:
-        raise AsrkitError(
-            f"{source.path}: over {MAX_HOURS} hours long, or its header gives no length. Cut it with a `segments` "
-            "file, or convert it to WAV."
-        )
+        raise AsrkitError(f"{source.path}: an utterance is over {MAX_HOURS} hours long. Cut it with `segments`.")
     channel = source.channel
     if channel is None:
         channel = (config.channel or 0) if info.channels > 1 else 0
@@ -135,70 +168,12 @@ def select_samples(source: AudioSource, info: AudioInfo, config: AudioConfig) ->
         raise AsrkitError(
             f"{source.path}: has {info.channels} channel(s), so no channel {channel}. Count channels from 0."
         )
-    return int(source.start * info.rate + 0.5), int(min(end, info.seconds) * info.rate + 0.5), channel
-
-
-def _plain_wav_info(source: AudioSource) -> AudioInfo | None:
-    """Describe a file whose header is, byte for byte, that of a whole mono 16-bit WAV. Return None for any other.
-
-    Most corpora are such files, and on short ones libsndfile's overhead is half the cost of the MFCCs.
-    """
-    if source.piped:
-        return None
-    with suppress(OSError, struct.error), open(source.path, "rb", buffering=0) as stream:  # noqa: PTH123
-        size = os.fstat(stream.fileno()).st_size - _WAV_HEADER.size
-        found = _WAV_HEADER.unpack(stream.read(_WAV_HEADER.size))
-        rate = found[6]
-        expected = (b"RIFF", size + 36, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
-        if found == expected and MIN_RATE <= rate <= MAX_RATE:
-            return AudioInfo(rate, 1, size // 2 / rate)
-    return None
-
-
-def _info(sound: "SoundFile", source: AudioSource) -> AudioInfo:
-    # libsndfile reads what is left of a WAV file, and says so only in its log. A pipe cannot know its length.
-    truncated = not source.piped and _SHORT_DATA.search(sound.extra_info) is not None
-    return AudioInfo(sound.samplerate, sound.channels, sound.frames / sound.samplerate, truncated)
+    return int(source.start * info.rate + 0.5), int(min(end, info.seconds) * info.rate + 0.5)
 
 
 @cache
 def _say_once(message: str) -> None:
     log.info(message)
-
-
-@contextmanager
-def _open(source: AudioSource, config: AudioConfig) -> Iterator["SoundFile"]:
-    import soundfile
-
-    if source.piped and not config.allow_pipes:
-        raise AsrkitError(f"`{source.path} |` {PIPE_REFUSAL}")
-    if not source.piped and source.path.lower().endswith(".raw"):
-        raise AsrkitError(f"{source.path}: raw audio has no header to give its rate. Convert it to WAV.")
-    try:
-        with soundfile.SoundFile(io.BytesIO(_run_pipe(source)) if source.piped else source.path) as sound:
-            if not MIN_RATE <= sound.samplerate <= MAX_RATE:
-                raise AsrkitError(f"{source.path}: its header gives a rate of {sound.samplerate} Hz. Export it again.")
-            yield sound
-    except soundfile.LibsndfileError as error:
-        raise AsrkitError(f"{source.path}: {_explain(source, error.error_string.rstrip('.'))}") from None
-
-
-def _explain(source: AudioSource, reason: str) -> str:
-    if source.piped:
-        return f"the command's output is not audio ({reason}). Make it write WAV to standard output."
-    try:
-        with Path(source.path).open("rb") as stream:
-            header = stream.read(1024)
-    except OSError as error:
-        return f"cannot be read ({error.strerror}). Check the path."
-    if header.startswith(b"NIST_1A") and b"shorten" in header:
-        return (
-            "SPHERE compressed with shorten. Convert it with `sph2pipe -f wav`, or put that command in wav.scp "
-            "and add --allow-pipes."
-        )
-    if not header:
-        return "the file is empty. Copy it again, or leave it out."
-    return f"damaged, or not audio that asrkit reads ({reason}). Copy it again, or convert it to WAV or FLAC."
 
 
 def _run_pipe(source: AudioSource) -> bytes:

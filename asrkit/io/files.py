@@ -19,13 +19,16 @@ Arrays = dict[str, np.ndarray]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield (line number, stripped line) for each non-blank line of a UTF-8 file, which may be `.gz`."""
+def read_lines(path: Path, *, strict: bool = True) -> Iterator[tuple[int, str]]:
+    """Yield (line number, stripped line) for each non-blank line of a UTF-8 file, which may be `.gz`.
+
+    Unless `strict`, bytes that are not UTF-8 come as surrogates, for the caller to report.
+    """
     opener: Any = gzip.open if path.suffix == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as stream:
             for number, line in enumerate(stream, 1):
-                if not line.isascii() and _UNDECODED.search(line):
+                if strict and not line.isascii() and _UNDECODED.search(line):
                     raise AsrkitError(f"{path}:{number}: not UTF-8 text. Save the file as UTF-8.")
                 if stripped := line.strip():
                     yield number, stripped

@@ -126,7 +126,9 @@ class Corpus:
 
     def _scan(self, name: str) -> tuple[Scan, list[Utterance], str]:
         if name not in self._scans:
-            scan = scan_corpus(self.inputs.sets[name], allow_pipes=self.settings.audio.allow_pipes)
+            scan = scan_corpus(
+                self.inputs.sets[name], allow_pipes=self.settings.audio.allow_pipes, source=self.settings.audio.source
+            )
             if any(fault.fatal for fault in scan.faults):
                 self._check(scan)
             utterances = sorted(scan.utterances, key=lambda utterance: (utterance.speaker, utterance.id))

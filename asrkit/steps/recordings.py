@@ -1,29 +1,29 @@
-"""What a trained model is given to hear, and the timed words that come back."""
+"""The utterances that a trained model is given, and the timed words that come back."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from asrkit.data.datadir import Utterance
-from asrkit.data.faults import MAX_LISTED, raise_fatal
-from asrkit.data.folder import scan_corpus, unique_id
 from asrkit.decode.confidence import Token
-from asrkit.decode.pieces import Pieces, cut_at_pauses
+from asrkit.decode.pieces import Pieces, cut_at_pauses, sounding_rows
 from asrkit.errors import AsrkitError
 from asrkit.features.extraction import batch_features
 from asrkit.features.front_end import FrontEnd
 from asrkit.features.mfcc import MfccConfig, fill_digital_silence
-from asrkit.io.audio import AudioConfig, AudioSource, audio_info, select_samples
+from asrkit.io.audio import AudioConfig, AudioReader, select_samples, truncation_message
+from asrkit.io.audio_levels import FrameLevels, frame_levels
 from asrkit.jobs import Jobs
 from asrkit.model.shards import Clip
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
 
-_BLOCK_FRAMES, _OVERLAP_FRAMES = 12_000, 10  # The overlap hides the resampler's edges.
+_BLOCK_SECONDS = 120.0
+_CONTEXT_SECONDS = 2.0  # Read on each side of a block, for the resampler and for front ends that look around a frame.
 _BATCH_UTTERANCES = 500
 
 
@@ -64,6 +64,8 @@ class InputUtterance(NamedTuple):
     seconds: float = 0.0  # of the whole recording
     channel: int = 0
     error: str | None = None
+    levels: FrameLevels | None = None  # of its audio, if that was read
+    truncated: bool = False  # whether its recording is cut short
 
     @property
     def clip(self) -> Clip:
@@ -79,91 +81,96 @@ class InputUtterance(NamedTuple):
         own = self.utterance
         return Transcript(own.id, own.speaker, own.recording, self.channel, self.seconds, error=self.error)
 
+    def sounding_rows(self, front_end: FrontEnd) -> np.ndarray:
+        """The frames that are not digital silence. Among stored features, that shows as frames that are all alike."""
+        if self.levels is not None:
+            return sounding_rows(self.levels.is_silent, front_end.frame_shift)
+        if self.coefficients is None or not len(self.coefficients):
+            return np.zeros(0, int)
+        repeats = np.abs(np.diff(self.coefficients, axis=0)).max(axis=1) <= 1e-6 * np.abs(self.coefficients).max()
+        return sounding_rows(np.r_[repeats, False] | np.r_[False, repeats], front_end.frame_shift)
+
     def pieces(self, front_end: FrontEnd) -> Pieces:
         """The frames to search, cut at pauses."""
-        return cut_at_pauses(self.clip, front_end.starts_with_loudness)
+        clip, loudness = self.clip, None
+        if front_end.starts_with_loudness:
+            loudness = np.asarray(clip.source)[:, 0]
+        elif self.levels is not None:
+            loudness = self.levels.loudness
+        return cut_at_pauses(clip, self.sounding_rows(front_end), front_end.frame_shift, loudness)
 
     def timed_result(
         self, front_end: FrontEnd, rows: np.ndarray, words: Iterable[Token], phones: Iterable[Token] = ()
     ) -> Transcript:
-        """A transcript with these tokens, which lie over the frames `rows`."""
-        return replace(
-            self.result(), words=self._timed(words, rows, front_end), phones=self._timed(phones, rows, front_end)
-        )
+        """A transcript with these tokens, which lie over the frames `rows`.
 
-    def _timed(self, tokens: Iterable[Token], rows: np.ndarray, front_end: FrontEnd) -> tuple[Span, ...]:
-        """Tokens over the frames `rows`, in seconds. A boundary lies midway between the centres of two frames."""
-        source = self.utterance.audio
-        start, delay = source.start if source else 0.0, (front_end.frame_length - front_end.frame_shift) / 2
+        A boundary lies midway between the centres of two frames.
+        """
+        own, words = self.utterance, list(words)
+        start = own.audio.start if own.audio else own.start
+        delay = max(front_end.frame_length - front_end.frame_shift, 0) / 2
+        starts, ends = _frame_edges(rows, words)
 
-        def time(frame: int) -> float:
-            offset = int(frame) * front_end.frame_shift + delay if frame else 0
+        def time(frame: float) -> float:
+            offset = float(frame) * front_end.frame_shift + delay if frame else 0
             return min(round(start + offset, 4), self.seconds)
 
-        return tuple(Span(text, time(rows[a]), time(rows[b - 1] + 1), sure) for text, a, b, sure in tokens)
+        def timed(tokens: Iterable[Token]) -> tuple[Span, ...]:
+            return tuple(Span(text, time(starts[a]), time(ends[b - 1]), sure) for text, a, b, sure in tokens)
+
+        return replace(self.result(), words=timed(words), phones=timed(phones))
 
 
-def read_inputs(paths: Sequence[Path], audio: AudioConfig, uses_text: bool) -> list[InputUtterance]:
-    """The utterances of audio files, folders and data directories. One without audio fails alone."""
-    items: list[InputUtterance] = []
-    ids: set[str] = set()
-    for path in paths:
-        if path.is_dir():
-            utterances = _scan(path, audio, uses_text)
-        else:
-            key = unique_id(path.stem, set())
-            utterances = [Utterance(key, key, None, AudioSource(str(path)), None, key)]
-        for own in utterances:
-            if own.id in ids:
-                key = unique_id(own.id, ids)
-                log.info(f"{path}: the id {own.id} is taken, so this one is {key}.")
-                speaker, recording = (key if name == own.id else name for name in (own.speaker, own.recording))
-                own = own._replace(id=key, speaker=speaker, recording=recording)
-            ids.add(own.id)
-            missing = f"its entry in {path} names nothing that can be read. `asrkit validate` says why."
-            items.append(InputUtterance(own, error=None if own.audio or own.features else missing))
-    return items
+def _frame_edges(rows: np.ndarray, words: Iterable[Token]) -> tuple[np.ndarray, np.ndarray]:
+    """Where each searched frame starts and ends in its utterance, in frames.
 
-
-def _scan(path: Path, audio: AudioConfig, uses_text: bool) -> list[Utterance]:
-    utterances, faults, _ = scan_corpus(path, need_text=False, allow_pipes=audio.allow_pipes)
-    fatal, lost = [fault for fault in faults if fault.fatal], sum(not (u.audio or u.features) for u in utterances)
-    # Faults beyond those of lost audio may have damaged a transcript.
-    if lost == len(utterances) or (uses_text and len(fatal) > lost):
-        raise_fatal(fatal)
-    for fault in fatal[:MAX_LISTED]:
-        log.warning(fault.message)
-    return sorted(utterances, key=lambda own: (own.speaker, own.id))
+    A word that the search drew across a stretch that was left out is fitted into the side that holds most of it.
+    """
+    starts, ends = rows.astype(float), rows + 1.0
+    for _, begin, end, _ in words:
+        if rows[end - 1] - rows[begin] >= end - begin:
+            own = rows[begin:end]
+            side = max(np.split(own, np.flatnonzero(np.diff(own) > 1) + 1), key=len)
+            edges = np.linspace(side[0], side[-1] + 1, len(own) + 1)
+            starts[begin:end], ends[begin:end] = edges[:-1], edges[1:]
+    return starts, ends
 
 
 def read_coefficients_of(item: InputUtterance, front_end: FrontEnd, audio: AudioConfig) -> InputUtterance:
-    """Audio is read in blocks, so that an hour of it takes little more memory than its coefficients."""
-    utterance, source = item.utterance, item.utterance.audio
+    """The item with its coefficients, from its audio or its feats.scp entry."""
+    own, source = item.utterance, item.utterance.audio
     if source is None:
-        found = batch_features([utterance], front_end, audio)[0] if item.coefficients is None else item.coefficients
+        found = batch_features([own], front_end, audio)[0] if item.coefficients is None else item.coefficients
         seconds = len(found) * front_end.frame_shift + max(front_end.frame_length - front_end.frame_shift, 0)
-        return item._replace(coefficients=found, seconds=round(seconds, 6))
-    info = audio_info(source, audio)
-    if info.truncated:
-        log.warning(f"{source.path}: shorter than its header says. Using the {info.seconds:.2f} s that are there.")
-    _, last, channel = select_samples(source, info, audio)
-    shift, end = front_end.frame_shift, last / info.rate
-    blocks: list[np.ndarray] = []
-    stop = -1.0
-    while stop < end:
-        first = len(blocks) * _BLOCK_FRAMES
-        lead = min(first, _OVERLAP_FRAMES)
-        stop = min(source.start + (first + _BLOCK_FRAMES + _OVERLAP_FRAMES) * shift, end)
-        part = source._replace(start=min(source.start + (first - lead) * shift, stop), end=stop)
-        block = batch_features([utterance._replace(audio=part)], front_end, audio)[0][lead:]
-        blocks.append(block[:_BLOCK_FRAMES] if stop < end else block)
-    found = np.concatenate(blocks)
+        return item._replace(coefficients=found, seconds=round(own.start + seconds, 6), channel=own.channel)
+    with AudioReader(source, audio) as reader:
+        found, loudness, is_silent = map(np.concatenate, zip(*_blocks(reader, front_end), strict=True))
+        info, channel = reader.info, reader.channel_of(source)
     if isinstance(front_end, MfccConfig):
         found = fill_digital_silence(found, front_end)
-    return item._replace(coefficients=found, seconds=info.seconds, channel=channel)
+    levels = FrameLevels(loudness, is_silent)
+    return item._replace(
+        coefficients=found, seconds=info.seconds, channel=channel, levels=levels, truncated=info.truncated
+    )
 
 
-def _load(item: InputUtterance, recognizer: Recognizer, audio: AudioConfig) -> InputUtterance:
+def _blocks(reader: AudioReader, front_end: FrontEnd) -> Iterator[list[np.ndarray]]:
+    """Coefficients and levels, block by block, so that an hour of audio takes little more memory than they do."""
+    source, shift, rate = reader.source, front_end.frame_shift, front_end.sample_rate
+    end = select_samples(source, reader.info, reader.config)[1] / reader.info.rate
+    size, context = round(_BLOCK_SECONDS / shift), math.ceil((_CONTEXT_SECONDS + front_end.frame_length) / shift)
+    first, stop = 0, -1.0
+    while stop < end:
+        lead = min(first, context)
+        stop = min(source.start + (first + size + context) * shift, end)
+        samples = reader.read(source._replace(start=min(source.start + (first - lead) * shift, stop), end=stop), rate)
+        (frames,) = front_end.compute_batch([samples])
+        levels = frame_levels(samples, len(frames), shift * rate, front_end.frame_length * rate)
+        yield [values[lead : lead + size if stop < end else None] for values in (frames, *levels)]
+        first += size
+
+
+def _load(item: InputUtterance, recognizer: Recognizer, audio: AudioConfig, need_sound: bool) -> InputUtterance:
     if item.error:
         return item
     try:
@@ -176,14 +183,30 @@ def _load(item: InputUtterance, recognizer: Recognizer, audio: AudioConfig) -> I
             error=f"has {clip.dim} coefficients a frame, and the model takes {dim} finite ones. Use the front end "
             "that it was trained with."
         )
+    if need_sound and clip.n_frames and not len(loaded.sounding_rows(recognizer.front_end)):
+        return loaded._replace(error="holds only digital silence. Check the recording, and --channel.")
     return loaded
 
 
 def load_inputs(
-    items: Sequence[InputUtterance], recognizer: Recognizer, audio: AudioConfig, jobs: Jobs
+    items: Sequence[InputUtterance], recognizer: Recognizer, audio: AudioConfig, jobs: Jobs, need_sound: bool = True
 ) -> list[InputUtterance]:
-    """The items with their coefficients, or with the error that reading them gave."""
-    return list(jobs.map(_load, items, recognizer=recognizer, audio=audio))
+    """The items with their coefficients, or with the error that reading them gave. Silence is one if `need_sound`."""
+    # A recording's segments go together, so that it is decoded, or its command run, only once.
+    order = sorted(range(len(items)), key=lambda index: items[index].utterance.recording)
+    results = jobs.map(
+        _load, [items[index] for index in order], recognizer=recognizer, audio=audio, need_sound=need_sound
+    )
+    loaded = dict(zip(order, results, strict=True))
+    warn_of_truncation(loaded.values())
+    return [loaded[index] for index in range(len(items))]
+
+
+def warn_of_truncation(items: Iterable[InputUtterance]) -> None:
+    """Name each recording that is cut short, once."""
+    cut = {item.utterance.audio.path: item.seconds for item in items if item.truncated and item.utterance.audio}
+    for path, seconds in cut.items():
+        log.warning(truncation_message(path, seconds))
 
 
 def batches(items: Sequence[InputUtterance]) -> Iterator[list[InputUtterance]]:
@@ -203,7 +226,11 @@ def by_recognizer(
 ) -> Iterator[tuple[Recognizer, list[InputUtterance]]]:
     """Runs of items, each with the recognizer that suits it: a speaker with an MLLR transform gets that."""
     known = recognizer.speakers or {}
-    for speaker, own in groupby(items, key=lambda item: item.utterance.speaker * (item.utterance.speaker in known)):
+
+    def known_speaker(item: InputUtterance) -> str | None:
+        return item.utterance.speaker if item.utterance.speaker in known else None
+
+    for speaker, own in groupby(items, key=known_speaker):
         yield recognizer.for_speaker(speaker) if speaker else recognizer, list(own)
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from asrkit.decode.confidence import Token, decode_words
 from asrkit.decode.decoder import Decoder
 from asrkit.io.audio import AudioConfig
@@ -15,7 +13,7 @@ from asrkit.progress import log, progress
 from asrkit.recognizer import Recognizer, adapt_to_hypotheses
 from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
 
-_MIN_FRAMES = 10
+_MIN_SECONDS = 0.1
 
 
 def transcribe_inputs(
@@ -24,7 +22,7 @@ def transcribe_inputs(
     """One result for each item, in order. Without confidences no lattice is kept, which is quicker."""
     decoder = recognizer.decoder
     for batch in batches(items):
-        for own, run in by_recognizer(load_inputs(batch, recognizer, audio, jobs), recognizer):
+        for own, run in by_recognizer(load_inputs(batch, recognizer, audio, jobs, need_sound=False), recognizer):
             yield from transcribe_loaded(run, own, decoder, jobs, confidences)
 
 
@@ -33,26 +31,26 @@ def transcribe_loaded(
 ) -> Iterator[Transcript]:
     """The same for items that have their coefficients."""
     front_end = recognizer.front_end
-    cut = {item.utterance.id: item.pieces(front_end) for item in items if _has_sound(item)}
+    cut = {
+        item.utterance.id: item.pieces(front_end)
+        for item in items
+        if len(item.sounding_rows(front_end)) * front_end.frame_shift >= _MIN_SECONDS
+    }
     if recognizer.grammar.isolated and (long := [key for key, pieces in cut.items() if len(pieces.clips) > 1]):
-        log.warning(f"{long[0]} is long, but the grammar is one word an utterance. To hear more words, add --loop.")
+        log.warning(
+            f"{long[0]} is long, but the grammar is one word an utterance. To recognise more words, add --loop."
+        )
     shards = make_shards([clip for pieces in cut.values() for clip in pieces.clips], {}, 0)
     decoded = jobs.map(_decode, shards, recognizer=recognizer, decoder=decoder, confidences=confidences)
-    heard: dict[str, list[Token]] = {key: [] for key in cut}
+    tokens_of: dict[str, list[Token]] = {key: [] for key in cut}
     done = dict.fromkeys(cut, 0)
     for found, shard in zip(progress(decoded, "decoding", len(shards)), shards, strict=True):
         for clip, tokens in zip(shard.clips, found, strict=True):
-            heard[clip.id] += [t._replace(begin=t.begin + done[clip.id], end=t.end + done[clip.id]) for t in tokens]
+            tokens_of[clip.id] += [t._replace(begin=t.begin + done[clip.id], end=t.end + done[clip.id]) for t in tokens]
             done[clip.id] += clip.n_frames
     for item in items:
         key = item.utterance.id
-        yield item.timed_result(front_end, cut[key].rows, heard[key]) if key in cut else item.result()
-
-
-def _has_sound(item: InputUtterance) -> bool:
-    """Frames that are all alike, as of digital silence, would be the average of speech once their mean is removed."""
-    values = item.coefficients
-    return values is not None and len(values) >= _MIN_FRAMES and bool(np.ptp(values, axis=0).max() > 1e-3)
+        yield item.timed_result(front_end, cut[key].rows, tokens_of[key]) if key in cut else item.result()
 
 
 def _decode(shard: Shard, recognizer: Recognizer, decoder: Decoder, confidences: bool) -> list[list[Token]]:
