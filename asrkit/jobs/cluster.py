@@ -18,6 +18,7 @@ from asrkit import __version__
 from asrkit.errors import AsrkitError
 from asrkit.interrupts import cleaning_up
 from asrkit.jobs.threads import Jobs, available_cores
+from asrkit.jobs.tls_errors import dask_setup
 from asrkit.progress import log
 
 try:
@@ -205,6 +206,7 @@ def _wait_for_workers(client: Any, count: int, processes: list[Popen[bytes]]) ->
 def open_cluster(where: str, count: int | None = None, shared: Path = Path()) -> Iterator[ClusterJobs]:
     """Start `count` workers on `local`, `slurm` or `sge`, or use those of the scheduler at an address."""
     check_cluster(where, count)
+    dask_setup()
     # The workers end first, as Dask would wait for their tasks.
     workers = ExitStack()
     with cleaning_up(workers.close), dask.config.set(_DASK_SETTINGS), ExitStack() as stack, workers:

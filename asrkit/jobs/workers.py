@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from asrkit.errors import AsrkitError
 QUEUES: dict[str, Any] = {"slurm": SLURMJob, "sge": SGEJob}
 # Dask serves HTTP even with no dashboard, and by default on every interface.
 HTTP_ADDRESS = "127.0.0.1:0"
+_PRELOAD = "asrkit_tls_errors.py"
 _LOCAL_SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
@@ -43,13 +45,15 @@ def key_folder(security: Any, parent: Path | None) -> Iterator[Path]:
         for file, text in {"key.pem": security.tls_worker_key, "cert.pem": security.tls_worker_cert}.items():
             (folder / file).touch(0o600)
             (folder / file).write_text(text)
+        shutil.copyfile(Path(__file__).with_name("tls_errors.py"), folder / _PRELOAD)
         yield folder
 
 
 def _worker_arguments(keys: Path) -> list[str]:
     certificate, key = str(keys / "cert.pem"), str(keys / "key.pem")
     tls = ["--protocol", "tls", "--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]
-    return [*tls, "--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
+    preloads = ["--preload", str(keys / _PRELOAD), "--preload-nanny", str(keys / _PRELOAD)]
+    return [*tls, *preloads, "--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
 
 
 @contextmanager
