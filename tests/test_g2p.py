@@ -159,7 +159,8 @@ def test_a_slice_of_cmudict():
     lexicon = read_lexicon(path, LexiconConfig(strip_stress=True), lambda word: zlib.crc32(word.encode()) % 10 == 3)
     held_out = {word: lexicon.pop(word) for word in list(lexicon)[::10]}
     model = learn_g2p(lexicon)
-    wrong = [model.guess(word)[0].phones not in dict(entries) for word, entries in held_out.items()]
+    listed = {word: [entry.phones for entry in entries] for word, entries in held_out.items()}
+    wrong = [model.guess(word)[0].phones not in listed[word] for word in held_out]
     assert np.mean(wrong) < 0.46
 
 

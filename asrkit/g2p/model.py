@@ -88,10 +88,10 @@ def learn_g2p(lexicon: Lexicon) -> G2PModel:
     orthography = Orthography.of(lexicon)
     spellings = ((orthography.letters(word), pronunciations) for word, pronunciations in lexicon.items())
     entries = {
-        (letters, phones)
+        (letters, entry.phones)
         for letters, pronunciations in spellings
-        for phones, _ in pronunciations
-        if can_align(letters, phones) and _NOT_SPEECH.isdisjoint(phones)
+        for entry in pronunciations
+        if can_align(letters, entry.phones) and _NOT_SPEECH.isdisjoint(entry.phones)
     }
     graphones, sequences = align_entries(sorted(entries))
     names = [f"g{index:09}" for index in range(len(graphones))]  # They sort in this order, after "</s>".

@@ -80,6 +80,6 @@ def _pronounce_readings(
                 for place, variant in enumerate(pronounce(word))
             )
             beam = sorted(extended, key=lambda entry: -entry.probability)[:count]
-        for phones, weight in beam:
-            weights[phones] += weight
+        for entry in beam:
+            weights[entry.phones] += entry.probability
     return most_probable(weights, count)
