@@ -17,8 +17,9 @@ _PAUSE_SECONDS = 0.2  # A cut falls in the middle of the quietest stretch of thi
 _LONG_PAUSE_SECONDS = 2.0
 _MARGIN_SECONDS = 0.4
 _DROPOUT_SECONDS = 0.15  # Digital silence that is shorter than this may lie inside a word.
-# On a scale from the recording's noise, 0, to its peaks, 1. A pause is steady as well as quiet; a quiet speaker is not.
-_QUIET_LEVEL, _STEADY_RANGE = 0.25, 0.1
+# A pause is quiet, and steady in its level or its spectrum. A quiet speaker is steady in neither.
+_QUIET_LEVEL, _STEADY_LEVEL = 0.25, 0.05  # On a scale from the recording's noise, 0, to its peaks, 1.
+_STEADY_SPECTRUM = 0.3  # Of the most that the recording's spectrum moves. Noise gives about half this.
 
 
 class Pieces(NamedTuple):
@@ -52,7 +53,7 @@ def cut_at_pauses(clip: Clip, rows: np.ndarray, frame_shift: float, loudness: np
         level = (coefficients[:, 0] if loudness is None else loudness)[rows]
         level = np.convolve(np.pad(level, reach, "edge"), np.full(2 * reach + 1, 1 / (2 * reach + 1)), "valid")
         if loudness is not None:
-            kept = _outside_long_pauses(level, frame_shift)
+            kept = _outside_long_pauses(level, coefficients[rows, 1:], frame_shift)
             rows, level = rows[kept], level[kept]
         while len(rows) - cuts[-1] > longest:
             first, last = cuts[-1] + longest // 3, min(cuts[-1] + longest, len(rows) - longest // 3)
@@ -61,15 +62,22 @@ def cut_at_pauses(clip: Clip, rows: np.ndarray, frame_shift: float, loudness: np
     return Pieces([Clip.of(clip.id, part, (), clip.speaker) for part in parts], rows)
 
 
-def _outside_long_pauses(level: np.ndarray, frame_shift: float) -> np.ndarray:
+def _outside_long_pauses(level: np.ndarray, spectra: np.ndarray, frame_shift: float) -> np.ndarray:
+    """Judge windows as long as a long pause, which start a tenth of a second apart."""
+    step, margin = max(round(_PAUSE_SECONDS / 2 / frame_shift), 1), round(_MARGIN_SECONDS / frame_shift)
+    width, n_steps = round(_LONG_PAUSE_SECONDS / frame_shift / step), len(level) // step
     noise, peak = np.percentile(level, [5, 99])
-    length, margin = round(_LONG_PAUSE_SECONDS / frame_shift), round(_MARGIN_SECONDS / frame_shift)
-    windows = sliding_window_view(level, length)
-    highest, lowest = windows.max(axis=1), windows.min(axis=1)
-    is_quiet = highest < noise + _QUIET_LEVEL * (peak - noise)
+    levels = sliding_window_view(level, width * step)[::step]
+    is_quiet = levels.max(axis=1) < noise + _QUIET_LEVEL * (peak - noise)
+    means = spectra[: n_steps * step].reshape(n_steps, step, spectra.shape[1]).mean(axis=1)
+    windows = sliding_window_view(means, width, axis=0)
+    centres = windows.mean(axis=2)
+    movement = np.max([np.linalg.norm(windows[..., index] - centres, axis=1) for index in range(width)], axis=0)
+    is_steady = movement < _STEADY_SPECTRUM * np.percentile(movement, 99)
+    is_steady |= np.ptp(levels, axis=1) < _STEADY_LEVEL * (peak - noise)
     kept = np.ones(len(level), bool)
-    for first, after_last in _runs(is_quiet & (highest - lowest < _STEADY_RANGE * (peak - noise))):
-        kept[first + margin : after_last - 1 + length - margin] = False
+    for first, after_last in _runs(is_quiet & is_steady):
+        kept[first * step + margin : (after_last - 1 + width) * step - margin] = False
     return kept
 
 
