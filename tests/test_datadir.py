@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asrkit.data.datadir import Utterance, read_data_dir, read_table, write_data_dir
-from asrkit.data.folder import read_corpus, read_folder
+from asrkit.data.folder import read_corpus, read_folder, scan_corpus
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import AudioSource
 
@@ -185,3 +185,30 @@ def test_missing_and_conflicting_transcripts_are_listed(tmp_path):
         read_folder(tmp_path)
     (tmp_path / "b.lab").unlink()
     assert [(u.speaker, u.words) for u in read_folder(tmp_path, need_text=False)] == [("a", None), ("b", ("one",))]
+
+
+def test_any_kind_of_space_separates_words(data, tmp_path):
+    lay_out(data, {"text": "13_1\u00a0今日は\u3000世界\n1_2 oui\u202f!\n"})
+    assert [u.words for u in read_data_dir(data)] == [("oui", "!"), ("今日は", "世界")]
+    lay_out(tmp_path, {"folder/a.wav": "", "folder/a.txt": "one\u00a0two\u3000three"})
+    assert read_folder(tmp_path / "folder")[0].words == ("one", "two", "three")
+
+
+def test_a_folder_scan_names_what_it_does_not_use(tmp_path, caplog):
+    names = ["a.m4a", "a.wav", "a.txt", "e\u0301.MOV", "\u00e9.txt", "c.txt", "sub/d.lab"]
+    found = read_folder(lay_out(tmp_path, dict.fromkeys(names, "yes")))
+    assert [(Path(u.audio.path).name, u.words) for u in found] == [("a.wav", ("yes",)), ("e\u0301.MOV", ("yes",))]
+    assert [Path(message.split(": ")[0]).name for message in caplog.messages] == ["a.m4a", "c.txt", "d.lab"]
+
+
+def test_one_setting_chooses_audio_or_features_and_the_choice_is_reported(data, tmp_path, caplog):
+    with pytest.raises(AsrkitError, match=r"has no feats\.scp"):
+        read_corpus(data, source="features")
+    lay_out(data, {"feats.scp": "1_2 f.ark:1\n13_1 f.ark:9\n", "f.ark": "", "frame_shift": "0.03\r\n"})
+    assert all(u.audio for u in read_corpus(data)) and "using wav.scp, not feats.scp" in caplog.text
+    scan = scan_corpus(data, source="features")
+    assert all(u.features for u in scan.accept()) and "using feats.scp, not wav.scp" in caplog.text
+    write_data_dir(tmp_path / "copy", scan.utterances, frame_shift=scan.frame_shift)
+    assert scan_corpus(tmp_path / "copy").frame_shift == 0.03
+    with pytest.raises(AsrkitError, match="frame_shift: must hold the seconds"):
+        read_corpus(lay_out(data, {"frame_shift": "30"}), source="features")

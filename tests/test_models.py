@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -18,14 +19,16 @@ from asrkit.adapt.frames import FrameAdaptation
 from asrkit.adapt.mllr import MllrTransform
 from asrkit.data.folder import read_corpus
 from asrkit.decode.spelling import Speller
-from asrkit.features.front_end import StoredFeatures
+from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import compute_mfcc
 from asrkit.gmm.mixtures import Gmm
+from asrkit.io.audio import AudioConfig
 from asrkit.lang.lexicon import Pronunciation
 from asrkit.model.acoustic import combine
 from asrkit.scoring import align_words, score
 from asrkit.steps import recordings
 from asrkit.steps.alignment_files import file_names
+from asrkit.steps.inputs import read_inputs
 
 RATE = 16000
 
@@ -281,3 +284,118 @@ def test_an_mllr_model_uses_the_speakers_transform(model, examples):
     assert error_rate(ruined, own) > 50 > error_rate(ruined, own, speaker="ann") == error_rate(model, own)
     with pytest.raises(AsrkitError, match="no transform for speaker bob"):
         api.transcribe(ruined, own, speaker="bob")
+
+
+def write_said(path, samples, words):
+    soundfile.write(path, samples, RATE)
+    path.with_suffix(".txt").write_text(" ".join(words))
+
+
+def test_one_bad_transcript_or_line_fails_alone(model, said, tmp_path, caplog):
+    samples, words = said[0]
+    text = " ".join(words).encode()
+    transcripts = {"a": "\u00a0".join(words).encode(), "b": text + b"\xe9", "c": text + b"\0", "d": text}
+    for name, content in transcripts.items():
+        soundfile.write(tmp_path / f"{name}.wav", samples, RATE)
+        (tmp_path / f"{name}.txt").write_bytes(content)
+    (tmp_path / "d.wav").write_bytes((tmp_path / "d.wav").read_bytes()[:-200])
+    for is_data_directory in (False, True):
+        if is_data_directory:
+            (tmp_path / "wav.scp").write_text("".join(f"{name} {name}.wav\n" for name in transcripts))
+            (tmp_path / "text").write_bytes(b"".join(b"%s %s\n" % (k.encode(), v) for k, v in transcripts.items()))
+        caplog.clear()
+        a, b, c, d = api.align(model, tmp_path)
+        assert a.text == d.text == text.decode() and "not UTF-8" in b.error and "U+0000" in c.error
+        assert [result.text for result in api.transcribe(model, tmp_path)] == [text.decode()] * 4
+        assert caplog.text.count("d.wav: cut short") == 2
+    (tmp_path / "segments").write_text("a a 0 -1\nb b 0,5 1\nc gone 0 1\nd d 0 -1\nd d 0 1\n")
+    errors = [result.error and result.error.split(": ")[0] for result in api.transcribe(model, tmp_path)]
+    assert errors == [None, *(f"{tmp_path}/segments:{line}" for line in (2, 3, 5))]
+
+
+def test_the_channel_with_speech_is_used_and_reported(model, said, tmp_path):
+    samples, words = said[0]
+    hiss = np.random.default_rng(0).normal(0, 0.01, len(samples))
+    for name, channels in {"left": (samples, hiss), "right": (hiss, samples), "zero": (0 * hiss, samples)}.items():
+        write_said(tmp_path / f"{name}.wav", np.column_stack(channels), words)
+    left, right, zero = api.align(model, tmp_path)
+    assert [left.channel, right.channel, zero.channel] == [0, 1, 1] and left.words == right.words == zero.words != ()
+    assert "digital silence" in api.align(model, tmp_path, channel=0)[2].error
+
+
+class Reversed(FrontEnd):
+    """MFCCs with loudness last."""
+
+    dim = 13
+
+    def compute(self, samples):
+        return compute_mfcc(samples)[:, ::-1]
+
+
+@pytest.fixture(scope="module", params=["mfcc", "other"])
+def any_model(request, model):
+    if request.param == "mfcc":
+        return model
+    pipeline = model.model.pipeline
+    matrix = pipeline.matrix.reshape(pipeline.dim, -1, 13)[:, :, ::-1].reshape(pipeline.dim, -1).copy()
+    return replace(model, model=replace(model.model, pipeline=replace(pipeline, matrix=matrix)), front_end=Reversed())
+
+
+def test_no_word_lies_on_digital_silence(any_model, said, tmp_path):
+    (first, first_words), (second, second_words) = said[:2]
+    (alone,) = api.align(any_model, [("a", api.compute_features(first, RATE, any_model.front_end), first_words)])
+    inside = int((alone.words[1].start + alone.words[1].end) / 2 * RATE)
+    zeros = np.zeros(RATE)
+    parts = [zeros, first[:inside], zeros, first[inside:], zeros, second, zeros]
+    write_said(tmp_path / "gaps.wav", np.concatenate(parts), first_words + second_words)
+    write_said(tmp_path / "silent.wav", zeros, first_words)
+    gaps = np.cumsum([0, *map(len, parts)]).reshape(-1, 2) / RATE
+    (aligned, refused), (recognised, empty) = api.align(any_model, tmp_path), api.transcribe(any_model, tmp_path)
+    assert aligned.text.split() == list(first_words + second_words)
+    assert recognised.text.endswith(" ".join(second_words))
+    for span in aligned.words + aligned.phones + recognised.words:
+        assert span.start < span.end and all(min(span.end, end) - max(span.start, start) < 0.02 for start, end in gaps)
+    assert "digital silence" in refused.error and (empty.words, empty.error) == ((), None)
+
+
+def test_a_pause_is_skipped_and_a_quiet_speaker_is_not(any_model, said, tmp_path):
+    rng, speech = np.random.default_rng(0), np.concatenate([samples for samples, _ in said[:8]])
+    pause = rng.normal(0, said[0][0][:800].std() / 100, 10 * RATE) * rng.uniform(1, 2, 40).repeat(RATE // 4)
+    soundfile.write(tmp_path / "a.wav", np.r_[speech * 30, pause * 30, speech * 0.3], RATE, "FLOAT")
+    (item,) = read_inputs([tmp_path / "a.wav"], any_model.front_end, AudioConfig(), uses_text=False)
+    item = recordings.read_coefficients_of(item, any_model.front_end, AudioConfig())
+    skipped = np.setdiff1d(np.arange(item.clip.n_frames), item.pieces(any_model.front_end).rows) / 100
+    assert len(speech) / RATE - 0.3 < skipped.min() and skipped.max() < len(speech) / RATE + 10.3
+    assert len(skipped) > 850
+
+
+def test_blocks_suit_a_front_end_with_long_frames_and_wide_context(tmp_path, monkeypatch):
+    class Smoothed(FrontEnd):
+        dim, frame_shift, frame_length = 1, 0.04, 0.04
+
+        def compute(self, samples):
+            energies = samples[: len(samples) // 640 * 640].reshape(-1, 640).std(axis=1)
+            return np.convolve(energies, np.ones(101))[50:-50, None]
+
+    samples = np.random.default_rng(0).integers(-9999, 9999, 40 * RATE + 123, np.int16)
+    soundfile.write(tmp_path / "a.wav", samples, RATE)
+    monkeypatch.setattr(recordings, "_BLOCK_SECONDS", 3.0)
+    (item,) = read_inputs([tmp_path / "a.wav"], Smoothed(), AudioConfig(), uses_text=False)
+    item = recordings.read_coefficients_of(item, Smoothed(), AudioConfig())
+    np.testing.assert_allclose(item.coefficients, Smoothed().compute(samples), rtol=1e-5)
+    assert all(5 <= clip.n_frames * 0.04 <= 15 for clip in item.pieces(Smoothed()).clips)
+
+
+def test_stored_features_are_timed_by_their_frame_shift_and_segments(model, examples, tmp_path):
+    example = examples[0]
+    kaldiio.save_ark(str(tmp_path / "feats.ark"), {"u": example.features}, scp=str(tmp_path / "feats.scp"))
+    tables = {"wav.scp": "r gone.wav", "segments": "u r 7 99 1", "text": f"u {' '.join(example.transcript)}"}
+    for name, text in (tables | {"frame_shift": "0.025"}).items():
+        (tmp_path / name).write_text(text)
+    slow = replace(model, front_end=StoredFeatures(13, 0.025))
+    for run in (api.align, api.transcribe):
+        (usual,), (result,) = run(model, [example]), run(slow, tmp_path)
+        assert (result.recording, result.channel, result.text) == ("r", 1, " ".join(example.transcript))
+        assert [w.start for w in result.words] == pytest.approx([7 + 2.5 * (w.start - 0.0075) for w in usual.words])
+        with pytest.raises(AsrkitError, match=r"0\.025 s apart, and the model's 0\.01 s"):
+            run(model, tmp_path, source="features")

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrkit.data.validate import find_faults
+from asrkit.data.folder import scan_corpus
+from asrkit.data.validate import check_scan, find_faults
+from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 16000)
@@ -81,3 +83,17 @@ def test_validate_runs_commands_only_when_allowed(asrkit, tmp_path):
     assert not (tmp_path / "ran").exists()
     asrkit("validate", ".", "--no-text", "--allow-pipes", cwd=tmp_path)
     assert (tmp_path / "ran").exists()
+
+
+def test_length_limits_are_checked_from_headers(tmp_path):
+    for name, minutes in {"fits": 30, "long": 31, "over": 361}.items():
+        soundfile.write(tmp_path / f"{name}.au", NOISE[:0], 1000)
+        with (tmp_path / f"{name}.au").open("r+b") as stream:  # A sparse file, of unknown length.
+            stream.seek(8)
+            stream.write(b"\xff" * 4)
+            stream.truncate(24 + minutes * 120_000)
+    scan = scan_corpus(tmp_path, need_text=False)
+    for training in (False, True):
+        _, long, over = check_scan(scan, sample_rate=1000, config=AudioConfig(), training=training)
+        assert "long lasts 31.0 minutes" in long.message and long.fatal == training
+        assert "over 6 hours" in over.message and over.fatal
