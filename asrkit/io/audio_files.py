@@ -54,7 +54,7 @@ def open_audio_file(path: str, closing: ExitStack, content: bytes | None = None)
         else:
             stream, size, version = io.BytesIO(content), len(content), hash(content)
         header = stream.read(_HEADER_BYTES)
-        file = _open(path, stream, header, size, (path, size, version), closing)
+        file = _open(path, stream, header, size, (path, size, version, hash(header)), closing)
     except OSError as error:
         raise AsrkitError(f"{path}: cannot be read ({error.strerror}). {_remedy(error)}") from None
     except ValueError as error:
