@@ -95,9 +95,10 @@ def test_joined_wavs_are_read_without_their_headers(tmp_path):
         read(wav(path, trailer=wav(tmp_path / "b.wav", subtype="PCM_24").read_bytes()))
 
 
-def test_a_flac_without_a_length_is_read_to_its_end(tmp_path):
+@pytest.mark.parametrize("length", [0, RATE])
+def test_a_flac_is_read_to_its_end_whatever_its_length_says(tmp_path, length):
     content = bytearray(encode(tmp_path / "a.flac").read_bytes())
-    content[22:26] = bytes(4)
+    content[22:26] = length.to_bytes(4)
     (tmp_path / "a.flac").write_bytes(content)
     np.testing.assert_array_equal(read(tmp_path / "a.flac"), SWEEP)
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from soundfile import SoundFile
 
 _HEADER_BYTES = 1024
+_TAG_BYTES = 1024
 # libsndfile opens these, but stops where a header or the first of several joined streams does.
 _COMPRESSED = re.compile(rb"ID3|\xff|OggS|caff")
 # It reads what is left of an AU, Wave64 or RF64 file, and says so only in its log.
@@ -75,7 +76,7 @@ def _open(path: str, stream: IO[bytes], header: bytes, size: int, identity: Hash
         return AudioFile(info, read_plain, identity)
     chunked = find_chunked_audio(stream)
     mended = chunked if chunked and chunked.misstated else None
-    if not mended and not _COMPRESSED.match(header) and (sound := _open_whole_sound(path, stream, closing)):
+    if not mended and not _COMPRESSED.match(header) and (sound := _open_whole_sound(stream, size, closing)):
         if chunked:
             truncated = chunked.truncated
         elif sound.format == "NIST":
@@ -88,15 +89,18 @@ def _open(path: str, stream: IO[bytes], header: bytes, size: int, identity: Hash
     return AudioFile(decoded.info, decoded.read, identity)
 
 
-def _open_whole_sound(path: str, stream: IO[bytes], closing: ExitStack) -> "SoundFile | None":
+def _open_whole_sound(stream: IO[bytes], size: int, closing: ExitStack) -> "SoundFile | None":
     """The file as libsndfile reads it, or None if that cannot read it to its end."""
     import soundfile
 
     stream.seek(0)
     try:
-        sound = closing.enter_context(soundfile.SoundFile(stream if isinstance(stream, io.BytesIO) else path))
-        if sound.format == "FLAC":  # This fails if the file is cut short, or was streamed and so has no length.
-            sound.seek(sound.frames - 1)
+        file = stream if isinstance(stream, io.BytesIO) else os.dup(stream.fileno())  # libsndfile closes it.
+        sound = closing.enter_context(soundfile.SoundFile(file))
+        if sound.format == "FLAC":
+            sound.seek(sound.frames - 1)  # Fails if the file is cut short, or was streamed and so has no length.
+            if size - stream.tell() > _TAG_BYTES:  # More follows the last sample that the header counts.
+                return None
     except soundfile.LibsndfileError:
         return None
     return None if sound.subtype.startswith("MPEG") else sound
