@@ -21,6 +21,7 @@ from asrkit.io.audio import AudioConfig, AudioSource
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon, Pronunciation, phones_of, read_lexicon
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
+from asrkit.lang.spelling import Speller, could_match, is_noise
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import make_shards
 from asrkit.model.train import TrainConfig, Training, train
@@ -99,8 +100,13 @@ def train_monophones(
 
     The grammar is one word an utterance if every transcript is one word, and else a bigram of the transcripts.
     """
-    entries, items = _lexicon(lexicon), [_item(Example(*example)) for example in examples]
+    items = [_item(Example(*example)) for example in examples]
     _check_ids(items)
+    entries = _lexicon(lexicon, [item.clip.words for item in items])
+    speller = Speller(entries)
+    items = [
+        item.relabelled(words=speller.training_words(item.clip.words)) if item.clip.words else item for item in items
+    ]
     dims = {item.clip.dim for item in items if item.clip.n_frames}
     if len(dims) != 1 or (front_end and dims != {front_end.dim}):
         raise AsrkitError(
@@ -120,8 +126,9 @@ def train_monophones(
     with threadpool_limits(1):
         model = train(start, make_shards(clips, entries), None, config.checked(), Jobs(nj), seed).model
     sentences = [clip.words for clip in clips]
-    isolated = all(len(words) == 1 for words in sentences)
-    ngram = uniform_ngram(words[0] for words in sentences) if isolated else estimate_ngram(sentences, 2)
+    spoken = [[word for word in words if not is_noise(word, entries[word])] for words in sentences]
+    isolated = any(spoken) and all(len(words) <= 1 for words in spoken)
+    ngram = uniform_ngram(word for words in spoken for word in words) if isolated else estimate_ngram(sentences, 2)
     return Recognizer(model, entries, Grammar(ngram, isolated), front_end)
 
 
@@ -224,13 +231,13 @@ def _split(words: Words) -> tuple[str, ...]:
     return tuple(words.split() if isinstance(words, str) else words)
 
 
-def _lexicon(given: StrPath | Mapping[str, Any]) -> Lexicon:
+def _lexicon(given: StrPath | Mapping[str, Any], transcripts: Iterable[Sequence[str]]) -> Lexicon:
     if not isinstance(given, Mapping):
-        return read_lexicon(Path(given))
+        return read_lexicon(Path(given), needed=could_match(transcripts))
     lexicon = {}
     for word, value in given.items():
-        if not _split(value) or word.split() != [word]:
-            raise AsrkitError(f"The lexicon's entry {word!r} is not one word with phones. Write 'CAT': 'K AE T'.")
+        if not _split(value) or not word or " ".join(word.split()) != word:
+            raise AsrkitError(f"The lexicon's entry {word!r} is not a word with phones. Write 'CAT': 'K AE T'.")
         lexicon[word] = list(value) if isinstance(value[0], Pronunciation) else [Pronunciation(_split(value))]
     return lexicon
 

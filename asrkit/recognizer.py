@@ -1,5 +1,6 @@
 """A model folder: everything that recognition needs, wherever the folder is moved."""
 
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from asrkit.features.registry import load_front_end
 from asrkit.hmm.graph import Graph
 from asrkit.io.files import load_arrays, migrate, read_lines, save_arrays, write_text
 from asrkit.lang.lexicon import Lexicon, format_lexicon, read_lexicon
-from asrkit.lang.ngram import NGramModel
+from asrkit.lang.ngram import SENTENCE_END, NGramModel
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
 
@@ -39,6 +40,7 @@ _FILES = (
     "speakers.npz",
     TUNED,
 )
+_WHOLE_WORD_PHONE = re.compile(r"w\d+p\d+")
 T = TypeVar("T")
 
 
@@ -112,20 +114,7 @@ class Recognizer:
         """The lexicon's entries for some words, which are quicker to read than all."""
         if not isinstance(self.vocabulary, Path):
             return {word: found for word, found in self.vocabulary.items() if not wanted or wanted(word)}
-        lexicon = read_lexicon(self.vocabulary, wanted=wanted)
-        self.check_phones(lexicon, self.vocabulary)
-        return lexicon
-
-    def check_phones(self, lexicon: Lexicon, origin: object) -> None:
-        """Refuse a lexicon that uses phones which the model lacks."""
-        known = set(self.model.phones)
-        for word, pronunciations in lexicon.items():
-            for phones, _ in pronunciations:
-                if not known.issuperset(phones):
-                    raise AsrkitError(
-                        f"{origin}: {word} has the phone {min(set(phones) - known)}, which the model lacks. "
-                        f"Use only {' '.join(self.model.phones)}."
-                    )
+        return read_lexicon(self.vocabulary, needed=wanted, skip_unneeded=bool(wanted), model_phones=self.model.phones)
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -186,7 +175,7 @@ class Recognizer:
             raise AsrkitError(f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base.")
         model = AcousticModel.load(folder / "acoustic.npz")
         manifest, front_end = _read_manifest(folder, model)
-        return cls(
+        recognizer = cls(
             model,
             folder / "lexiconp.txt",
             Grammar(NGramModel.from_arrays(load_arrays(folder / "grammar.npz", FORMAT_VERSION)), manifest.isolated),
@@ -195,6 +184,28 @@ class Recognizer:
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
             load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
         )
+        recognizer._check_lexicon(folder / "lexiconp.txt")
+        return recognizer
+
+    def _check_lexicon(self, path: Path) -> None:
+        """Refuse a lexicon that has lost words of the grammar. One that is as it was saved need not be read."""
+        graph, words = path.with_name("graph.npz"), self.grammar.ngram.words
+        if graph.exists() and path.is_file():
+            stored = load_arrays(graph, FORMAT_VERSION, names=["made_from"])
+            if stored.get("made_from") == self._graph_digest(path):
+                return
+        needed = set(words) - {SENTENCE_END}
+        lexicon = self.entries(needed.__contains__)
+        if all(_WHOLE_WORD_PHONE.fullmatch(phone) for phone in self.model.phones[1:]):
+            # Such a model knows only its training words, however many the grammar has, and each has its own phones.
+            used = {phone for entries in self.lexicon.values() for entry in entries for phone in entry.phones}
+            if used.issuperset(self.model.phones[1:]):
+                return
+        if missing := sorted(needed - lexicon.keys()):
+            raise AsrkitError(
+                f"{path}: lacks {len(missing)} of the grammar's words, such as {missing[0]}, so the model is damaged. "
+                "Copy it again. To recognise fewer words, use --words."
+            )
 
 
 def _read_manifest(folder: Path, model: AcousticModel) -> tuple[_Manifest, FrontEnd]:

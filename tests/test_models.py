@@ -18,12 +18,10 @@ from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior
 from asrkit.adapt.frames import FrameAdaptation
 from asrkit.adapt.mllr import MllrTransform
 from asrkit.data.folder import read_corpus
-from asrkit.decode.spelling import Speller
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import compute_mfcc
 from asrkit.gmm.mixtures import Gmm
 from asrkit.io.audio import AudioConfig
-from asrkit.lang.lexicon import Pronunciation
 from asrkit.model.acoustic import combine
 from asrkit.scoring import align_words, score
 from asrkit.steps import recordings
@@ -138,13 +136,6 @@ def test_the_vocabulary_changes(model, examples, tmp_path):
     (tmp_path / "lexicon").write_text("ZEBRA Z IY QQ\n")
     with pytest.raises(AsrkitError, match="phone QQ"):
         heard(lexicon=tmp_path / "lexicon")
-
-
-def test_words_are_folded_only_when_that_is_unambiguous():
-    words = ["Polish", "polish", "DON'T", "'TIS", "TIS", "a:", "a", "NOISE"]
-    speller = Speller({word: [Pronunciation((word,))] for word in words})
-    cases = {"Polish,": "Polish", "POLISH": None, "“Don’t!”": "DON'T", "'tis,": "'TIS", "a:": "a:", "[noise]": None}
-    assert {word: next((entry.phones[0] for entry in speller.find(word)), None) for word in cases} == cases
 
 
 def test_a_long_recording_with_a_long_pause_is_heard_and_aligned(model, said, tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 
 import numpy as np
 import pytest
@@ -54,11 +55,12 @@ def test_every_fault_is_found_with_its_line_and_weight(faulty):
 
 
 def test_the_command_adds_the_lexicon_and_fails(asrkit, faulty):
-    (faulty / "lexicon.txt").write_text("yes Y\nno N\nmaybe\n")
+    (faulty / "lexicon.txt").write_text("yes Y\nnah N\nmaybe\nyes\n")
     done = asrkit("validate", faulty, "--lexicon", faulty / "lexicon.txt", ok=False)
     assert done.returncode == 1
-    assert "lexicon.txt:3: maybe has no phones" in done.stderr and "7 error(s), 7 warning(s)" in done.stderr
-    assert "No\t1\tlate\tthe lexicon has no: the case differs" in done.stdout
+    assert "lexicon.txt:3: maybe has no phones" in done.stderr and "7 error(s), 8 warning(s)" in done.stderr
+    assert re.search(r"error: \S*lexicon.txt:4: yes has no phones", done.stderr)
+    assert done.stdout.splitlines()[1:] == ["No\t1\tlate\t"]
 
 
 def test_from_a_folder_to_a_valid_corpus_in_the_c_locale(asrkit, tmp_path):

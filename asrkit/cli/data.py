@@ -36,15 +36,20 @@ def validate(
     from asrkit.errors import AsrkitError
     from asrkit.io.audio import AudioConfig
     from asrkit.lang.lexicon import LexiconConfig, format_unknown_words, scan_lexicon, unknown_words
+    from asrkit.lang.spelling import Speller, could_match
     from asrkit.progress import log
 
     audio = AudioConfig(**reading)
     scan = scan_corpus(data, need_text=not no_text, allow_pipes=audio.allow_pipes, source=audio.source)
     faults = check_scan(scan, sample_rate=sample_rate, config=audio, decode=True)
     if lexicon:
-        entries, lexicon_faults = scan_lexicon(lexicon, LexiconConfig(probabilities=probabilities))
+        typed = {u.id: u.words or () for u in scan.utterances}
+        config = LexiconConfig(probabilities=probabilities)
+        entries, lexicon_faults = scan_lexicon(lexicon, config, needed=could_match(typed.values()))
+        speller = Speller(entries)
+        transcripts = {key: speller.training_words(words) for key, words in typed.items()}
         faults += lexicon_faults
-        if entries and (unknown := unknown_words({u.id: u.words or () for u in scan.utterances}, entries)):
+        if entries and (unknown := unknown_words(transcripts, entries)):
             click.echo(format_unknown_words(unknown).encode(), nl=False)
             message = f"{lexicon}: lacks {len(unknown)} word(s) of the transcripts. Add them, or correct the text."
             faults.append(Fault(message, fatal=False))
@@ -85,7 +90,8 @@ def import_folder(folder: Path, out: Path, no_text: bool) -> None:
 @click.command()
 @click.argument("data", type=FOLDER)
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
-def letter_lexicon(data: Path, out: Path) -> None:
+@click.option("--exact-letters", is_flag=True, help="Keep capitals and all punctuation as letters of their own.")
+def letter_lexicon(data: Path, out: Path, exact_letters: bool) -> None:
     """Write a lexicon that uses letters as phones.
 
     It holds every word in the transcripts of DATA, a data directory or a folder of audio.
@@ -100,7 +106,7 @@ def letter_lexicon(data: Path, out: Path) -> None:
     from asrkit.progress import log
 
     utterances = read_corpus(data, allow_pipes=True)  # No audio is opened, so no command runs.
-    entries = lexicon.letter_lexicon(word for utterance in utterances for word in utterance.words or ())
+    entries = lexicon.letter_lexicon_of((utterance.words or () for utterance in utterances), exact_letters)
     text = lexicon.format_lexicon(entries, probabilities=out.name.lower() == "lexiconp.txt")
     if out.exists() and out.read_bytes() != text.encode():
         raise AsrkitError(f"{out}: already exists, with other content. Remove it, or name another file.")

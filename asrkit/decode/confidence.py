@@ -8,6 +8,7 @@ import numpy as np
 from asrkit.decode.decoder import DecodeConfig, Decoder
 from asrkit.hmm.alignment import word_spans
 from asrkit.hmm.lattice import posteriors
+from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM
 
@@ -29,6 +30,7 @@ def decode_words(
     """The words of one utterance.
 
     A word's confidence is the posterior of the paths on which the same word ends within half its length of its end.
+    The words of a phrase share one.
     """
     bounds, graph = np.array([0, len(frames)]), decoder.graph
     paths = decoder.search(model, frames, bounds, config, keep_lattice=confidences)
@@ -36,9 +38,11 @@ def decode_words(
     if paths.lattice:
         links = posteriors(paths.lattice, graph, _ACOUSTIC_SCALE * REFERENCE_DIM / model.scored_dim)
         ending = np.where(links.leaves, graph.word[links.node], -1)
-    for word, (begin, end) in zip(words, word_spans(alignment.labels), strict=True):
-        confidence = None
+    spans = iter(word_spans(alignment.labels))
+    for phrase in words:
+        tokens = [Token(word, *next(spans)) for word in phrase.split(PHRASE_JOINER)]
+        begin, end, confidence = tokens[0].begin, tokens[-1].end, None
         if paths.lattice:
             agrees = (ending == graph.word[paths.nodes[end - 1]]) & (2 * np.abs(links.frame + 1 - end) <= end - begin)
             confidence = round(min(float(links.posterior[agrees].sum()), 1.0), 3)
-        yield Token(word, begin, end, confidence)
+        yield from (token._replace(confidence=confidence) for token in tokens)

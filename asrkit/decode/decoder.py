@@ -11,7 +11,7 @@ from msgspec import Meta
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 from asrkit.hmm.graph import Graph, expand
-from asrkit.hmm.networks import vocabulary_network
+from asrkit.hmm.networks import PHRASE_JOINER, vocabulary_network
 from asrkit.hmm.search import Paths, SearchOptions, search
 from asrkit.lang.automaton import NO_NGRAM, Automaton, automaton_of
 from asrkit.lang.lexicon import Lexicon
@@ -65,7 +65,7 @@ class Decoder:
         words = grammar.ngram.words
         if len(words) > MAX_VOCABULARY:
             raise AsrkitError(f"The grammar has {len(words):,} words; the limit is {MAX_VOCABULARY:,}. Prune it.")
-        if not any(word in lexicon for word in words):
+        if not any(word in lexicon or PHRASE_JOINER in word for word in words):
             raise AsrkitError("The lexicon has none of the grammar's words. Check their letter case and spelling.")
         costs = np.zeros(len(words)) if grammar.isolated else -grammar.ngram.arc_logprob[: len(words)]
         network = vocabulary_network(words, costs.tolist(), lexicon, model.phones, loop=not grammar.isolated)

@@ -1,6 +1,7 @@
 """Forced alignment of recordings of any length, and a score for how well each transcript fits."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from asrkit.hmm.alignment import phone_bounds, word_spans
 from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import NO_WORD, SILENCE_COST, PhoneNetwork
 from asrkit.hmm.search import search
+from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE
+from asrkit.lang.spelling import TypedWord
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, Alignment, align_options
 from asrkit.model.shards import Shard
@@ -88,15 +91,21 @@ def fit_scores(forced: Forced, loop: Graph) -> np.ndarray:
     return (forced.alignment.scores - free.scores) / speech_frames * REFERENCE_DIM / model.scored_dim
 
 
-def word_tokens(labels: np.ndarray, words: Sequence[str]) -> Iterator[Token]:
-    """One utterance's words, without those that the lexicon pronounces as silence."""
+def aligned_tokens(
+    labels: np.ndarray, words: Sequence[TypedWord], phones: Sequence[str]
+) -> tuple[list[Token], list[Token]]:
+    """One utterance's words and phones as the user writes them, without silence."""
+    edges = phone_bounds(labels, np.array([0, len(labels)])).tolist()
+    spoken = [Token(phones[labels[begin] // LABELS_PER_PHONE], begin, end) for begin, end in pairwise(edges)]
+    word_tokens, phone_tokens = [], []
     for word, (begin, end) in zip(words, word_spans(labels), strict=True):
-        if labels[begin:end].max() >= LABELS_PER_PHONE:
-            yield Token(word, begin, end)
-
-
-def phone_tokens(labels: np.ndarray, phones: Sequence[str]) -> Iterator[Token]:
-    """One utterance's phones, without silence."""
-    for begin, end in pairwise(phone_bounds(labels, np.array([0, len(labels)])).tolist()):
-        if phone := labels[begin] // LABELS_PER_PHONE:
-            yield Token(phones[phone], begin, end)
+        own = spoken[bisect_left(edges, begin) : bisect_left(edges, end)]
+        if word.is_noise and not word.pronunciations:
+            own = [Token(SPOKEN_NOISE, begin, end)]
+        found = tuple(token.text for token in own)
+        symbols = next((entry.symbols for entry in word.pronunciations if entry.phones == found), None) or found
+        audible = [token._replace(text=s) for token, s in zip(own, symbols, strict=True) if token.text != SILENCE]
+        if audible:
+            word_tokens.append(Token(word.text, begin, end))
+            phone_tokens += audible
+    return word_tokens, phone_tokens

@@ -15,6 +15,7 @@ from asrkit.tree.tree import BEGIN, END, INSIDE, POSITIONS, SINGLE
 
 SILENCE_COST = math.log(2)
 NO_WORD = -1
+PHRASE_JOINER = "\t"  # Makes several of a lexicon's words into one of a grammar's.
 _SILENCE_UNIT = INSIDE
 _UNKNOWN_PHONE_COST = 8.0  # Free choice fits any speech, so without a price it would swallow its neighbours.
 
@@ -100,6 +101,7 @@ def vocabulary_network(
     """A prefix tree of the words that the lexicon has, entered once or in a loop.
 
     Each word's cost is paid as early as possible, so that the search can prune on it before the word is known.
+    Phrases lie beside the tree.
     """
     phone_ids = {phone: index for index, phone in enumerate(phones)}
     entries = sorted(
@@ -122,4 +124,29 @@ def vocabulary_network(
                 paid.append(cost)
             state = child
         arcs.append((state, end, final, index, cost - paid[state], final < POSITIONS))
+    n_states = len(paid)
+    for index, (word, cost) in enumerate(zip(words, costs, strict=True)):
+        if PHRASE_JOINER in word:
+            drawn = [list(_word_arcs(part, lexicon, phone_ids)) for part in word.split(PHRASE_JOINER)]
+            n_states = _add_phrase(arcs, drawn, index, cost, n_states, end)
     return PhoneNetwork._make([*_columns(arcs), np.array([0]), np.array([end])])
+
+
+def _add_phrase(arcs: list[Arc], drawn: list[list[Arc]], phrase: int, cost: float, n_states: int, end: int) -> int:
+    """Chain words from state 0 to `end`, with optional silence between them. Returns the new number of states."""
+    start = 0
+    for own in drawn:
+        inner = list(range(n_states, n_states + max(arc[0] for arc in own)))
+        n_states += len(inner)
+        if own is drawn[-1]:
+            finish, word = end, phrase
+        else:
+            finish, word = n_states, NO_WORD
+            n_states += 1
+            arcs.append(_silence(finish))
+        states = [start, *inner, finish]
+        for source, target, unit, _, own_cost, contextless in own:
+            total = own_cost + (cost if states[source] == 0 else 0)
+            arcs.append((states[source], states[target], unit, word if target < 0 else NO_WORD, total, contextless))
+        start = finish
+    return n_states

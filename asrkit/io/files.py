@@ -19,10 +19,11 @@ Arrays = dict[str, np.ndarray]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def read_lines(path: Path, *, strict: bool = True) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, *, strict: bool = True, blanks: str | None = None) -> Iterator[tuple[int, str]]:
     """Yield (line number, stripped line) for each non-blank line of a UTF-8 file, which may be `.gz`.
 
-    Unless `strict`, bytes that are not UTF-8 come as surrogates, for the caller to report.
+    Unless `strict`, bytes that are not UTF-8 come as surrogates, for the caller to report. `blanks` are the characters
+    to strip, if not all white space.
     """
     opener: Any = gzip.open if path.suffix == ".gz" else open
     try:
@@ -30,7 +31,7 @@ def read_lines(path: Path, *, strict: bool = True) -> Iterator[tuple[int, str]]:
             for number, line in enumerate(stream, 1):
                 if strict and not line.isascii() and _UNDECODED.search(line):
                     raise AsrkitError(f"{path}:{number}: not UTF-8 text. Save the file as UTF-8.")
-                if stripped := line.strip():
+                if stripped := line.strip(blanks):
                     yield number, stripped
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise AsrkitError(f"{path}: damaged gzip file ({error}). Copy or compress it again.") from None
@@ -90,11 +91,19 @@ def migrate(
     return content
 
 
-def load_arrays(path: Path, version: int, migrations: Mapping[int, Callable[[Arrays], Arrays]] | None = None) -> Arrays:
-    """Read what `save_arrays` wrote, at this version or one that `migrations` lead from. Pickles are refused."""
+def load_arrays(
+    path: Path,
+    version: int,
+    migrations: Mapping[int, Callable[[Arrays], Arrays]] | None = None,
+    names: Sequence[str] = (),
+) -> Arrays:
+    """Read what `save_arrays` wrote, at this version or one that `migrations` lead from. Pickles are refused.
+
+    With `names`, only those arrays are read.
+    """
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            arrays = {name: archive[name] for name in archive if not names or name in (*names, "format_version")}
         found = int(arrays.pop("format_version"))
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise AsrkitError(

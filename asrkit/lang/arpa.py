@@ -39,7 +39,7 @@ def read_arpa(path: Path, vocabulary: Container[str] | None = None) -> NGramMode
     What remains is not renormalised. Text before `\\data\\` is ignored, a missing back-off weight is 0, and lines
     may be in any order within their section.
     """
-    lines = read_lines(Path(path))
+    lines = read_lines(Path(path), blanks=" \t\r\n")
     declared, (number, heading) = _read_header(path, lines)
     ids = _WordIds(vocabulary)
     sections: dict[int, NGrams] = {}
@@ -83,7 +83,15 @@ def _truncated(path: Path) -> AsrkitError:
 
 def _read_header(path: Path, lines: _Lines) -> tuple[dict[int, int], tuple[int, str]]:
     """The count of each order, and the line that follows them."""
-    if not any(line == "\\data\\" for _, line in lines):
+    for number, line in lines:
+        if line == "\\data\\":
+            break
+        if line in ("iARPA", "qARPA"):
+            raise AsrkitError(
+                f"{path}:{number}: this is IRSTLM's {line} format, whose numbers are not ARPA's. Convert it with "
+                "`compile-lm --text=yes IN OUT`."
+            )
+    else:
         raise AsrkitError(f"{path}: there is no \\data\\ line. Give a language model in ARPA text format.")
     declared: dict[int, int] = {}
     for number, line in lines:
@@ -114,7 +122,10 @@ def _read_section(path: Path, lines: _Lines, order: int, count: int, ids: _WordI
                 number,
                 line,
             )
-        fields = line.split()
+        # Other spaces, such as the no-break one in French numbers, are parts of words.
+        fields = line.replace("\t", " ").split(" ")
+        if "" in fields:
+            fields = [field for field in fields if field]
         try:
             logprob = float(fields[0])
             backoff = float(fields.pop()) if len(fields) == order + 2 else 0.0
@@ -187,6 +198,6 @@ def _sections(model: NGramModel, levels: list[np.ndarray]) -> Iterator[str]:
             arcs = slice(*model.arc_start[state : state + 2])
             columns = model.arc_word[arcs], model.arc_logprob[arcs] / _LN_10, model.arc_next[arcs]
             for word, logprob, following in zip(*(column.tolist() for column in columns), strict=True):
-                ngram = histories[state] + model.words[word]
+                ngram = histories[state] + model.words[word].replace(" ", "_")
                 yield f"{logprob:.7g}\t{ngram}{'' if following in histories else backoff(following)}\n"
                 histories.setdefault(following, f"{ngram} ")

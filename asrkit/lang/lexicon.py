@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -13,14 +13,14 @@ from msgspec import Meta
 from asrkit.config import Config
 from asrkit.data.faults import RESERVED_WORDS, Fault, checked_lines, raise_fatal
 from asrkit.io.files import format_tsv, write_text
+from asrkit.lang.letters import Alphabet, letters_of
+from asrkit.lang.lexicon_lines import ESCAPED_HASH, LexiconLines, check_phone, needs_variant_number
+from asrkit.lang.typed_text import APOSTROPHES, fold, group_notes, note_in
+from asrkit.progress import log
 
 SILENCE = "SIL"
 SPOKEN_NOISE = "SPN"
 MAX_EXAMPLES = 3
-
-_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
-_COMMENT = re.compile(r"^;;;(?!\S*\(1\)\s)|(?:^|\s)#\s")
-_APOSTROPHES = str.maketrans(dict.fromkeys("’‘ʼ´`", "'"))
 
 
 class Pronunciation(NamedTuple):
@@ -28,6 +28,7 @@ class Pronunciation(NamedTuple):
 
     phones: tuple[str, ...]
     probability: float = 1.0
+    symbols: tuple[str, ...] | None = None  # the user's own, if a model's phones stand in for some
 
 
 Lexicon = dict[str, list[Pronunciation]]
@@ -37,11 +38,14 @@ class LexiconConfig(Config, frozen=True):
     """How a lexicon file is read."""
 
     probabilities: Annotated[
-        bool, Meta(description="The second field is a probability. A file named lexiconp.txt always has one.")
+        bool, Meta(description="Every line has a probability, so 1 is never a phone there. True of lexiconp.txt.")
     ] = False
     strip_stress: Annotated[bool, Meta(description="Read AH0, AH1 and AH2 as AH. Phones such as 2 stay.")] = False
     letters: Annotated[
         bool, Meta(description="Use each word's letters as its phones. The file need only list the words.")
+    ] = False
+    exact_letters: Annotated[
+        bool, Meta(description="With `letters`, capitals and all punctuation are letters of their own.")
     ] = False
 
 
@@ -58,111 +62,155 @@ class UnknownWord(NamedTuple):
 
 
 def read_lexicon(
-    path: Path, config: LexiconConfig = DEFAULT_LEXICON, wanted: Callable[[str], bool] | None = None
+    path: Path,
+    config: LexiconConfig = DEFAULT_LEXICON,
+    *,
+    needed: Callable[[str], bool] | None = None,
+    skip_unneeded: bool = False,
+    model_phones: Collection[str] | None = None,
 ) -> Lexicon:
     """Read lines of a word and its phones. Words and pronunciations come sorted. One error lists every fault.
 
-    Taking only the `wanted` words of a large dictionary is several times quicker.
+    A faulty entry is left out if its word is not `needed`. Skipping all such words is several times quicker. With
+    `model_phones`, pronunciations are put in those phones.
     """
-    lexicon, faults = scan_lexicon(Path(path), config, wanted)
+    lexicon, faults = scan_lexicon(
+        Path(path), config, needed=needed, skip_unneeded=skip_unneeded, model_phones=model_phones
+    )
     raise_fatal(faults)
+    if faults:
+        log.info(f"Left out {len(faults)} unusable entries for words that are not used. The first: {faults[0].message}")
     return lexicon
 
 
 def scan_lexicon(
-    path: Path, config: LexiconConfig = DEFAULT_LEXICON, wanted: Callable[[str], bool] | None = None
+    path: Path,
+    config: LexiconConfig = DEFAULT_LEXICON,
+    *,
+    needed: Callable[[str], bool] | None = None,
+    skip_unneeded: bool = False,
+    model_phones: Collection[str] | None = None,
 ) -> tuple[Lexicon, list[Fault]]:
     """Return the entries that can be read, and the faults of the others."""
-    has_probabilities = config.probabilities or path.name.lower().removesuffix(".gz") == "lexiconp.txt"
-    read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
     faults: list[Fault] = []
+    numbered = [(number, line, faults.pop() if faults else None) for number, line in checked_lines(path, faults)]
+    has_probabilities = config.probabilities or path.name.lower().removesuffix(".gz") == "lexiconp.txt"
+    lines = LexiconLines([line for _, line, _ in numbered], has_probabilities, model_phones or ())
+    read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
+    known = set(model_phones or ())
     lexicon: Lexicon = {}
-    for number, line in checked_lines(path, faults):
-        if "#" in line or ";" in line:
-            line = _COMMENT.split(line, 1)[0]
-            if not line:
-                continue
-        word, *fields = line.split()
-        if word.endswith(")"):
-            word = _VARIANT.sub("", word)
+    for number, line, fault in numbered:
+        if not (entry := lines.headword(line)):
+            continue
+        word, rest = entry
         if word in RESERVED_WORDS:  # Sphinx and HTK list sentence marks. Here the grammar supplies them.
             continue
-        if wanted and not wanted(word):
+        if skip_unneeded and needed and not needed(word):
             continue
         try:
-            if config.letters:
-                fields, probability = list(_spell(word)), 1.0
-            else:
-                probability = _read_probability(fields.pop(0)) if has_probabilities and fields else 1.0
-            if not fields:
-                raise ValueError(f"{word} has no phones. Add them after a space, or remove the line.")
-            pronunciation = Pronunciation(tuple(map(read_phone, fields)), probability)
+            phones, probability = ([], 1.0) if config.letters else lines.pronunciation(word, rest)
+            pronunciation = Pronunciation(tuple(map(read_phone, phones)), probability)
+            if model_phones and not known.issuperset(pronunciation.phones):
+                pronunciation = _in_model_phones(word, pronunciation, model_phones)
         except ValueError as error:
-            faults.append(Fault(f"{path}:{number}: {error}"))
+            fault = fault or Fault(f"{path}:{number}: {error}")
+        if fault:
+            faults.append(Fault(fault.message, fatal=not needed or needed(word)))
         else:
             lexicon.setdefault(word, []).append(pronunciation)
-    if not lexicon and not faults and not wanted:
-        faults.append(Fault(f"{path}: holds no words. Write one word and its phones on each line."))
+    if config.letters:
+        lexicon = _spell_listed(lexicon, config.exact_letters)
+    if not lexicon and not skip_unneeded:
+        faults = [Fault(fault.message) for fault in faults]
+        faults = faults or [Fault(f"{path}: holds no words. Write one word and its phones on each line.")]
     return {word: _merge(lexicon[word]) for word in sorted(lexicon)}, faults
 
 
 def _read_phone(phone: str, strip_stress: bool) -> str:
-    if re.fullmatch(r"[01]?[.,]\d+(e-\d+)?", phone):
-        raise ValueError(
-            f"{phone} stands where a phone should. If the second field is a probability, name the file lexiconp.txt "
-            "or set `probabilities`. Remove any other columns of numbers."
-        )
-    if re.fullmatch(r"#\d*|<eps>", phone):
-        raise ValueError(f"the phone {phone} is reserved for Kaldi's graphs. Rename or remove it.")
+    check_phone(phone)
     if strip_stress:
-        phone = re.sub(r"(?<=[^\W\d_])[012]$", "", phone)
+        phone = _without_stress(phone)
     return SILENCE if phone.upper() == SILENCE else phone
 
 
-def _read_probability(field: str) -> float:
-    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", field) or not 0 < float(field) <= 1:
-        raise ValueError(f"{field} is not a probability. Write a number above 0 and up to 1, like 0.5, after the word.")
-    return float(field)
+def _without_stress(phone: str) -> str:
+    return re.sub(r"(?<=[^\W\d_])[012]$|^[ˈˌ](?=.)", "", phone)
+
+
+def nearest_phone(phone: str, phones: Collection[str]) -> str | None:
+    """The phone itself, or the one of `phones` that can stand in for it."""
+    return next((relative for relative in (phone, _without_stress(phone)) if relative in phones), None)
+
+
+def _in_model_phones(word: str, pronunciation: Pronunciation, model_phones: Collection[str]) -> Pronunciation:
+    phones = []
+    for symbol in pronunciation.phones:
+        if not (phone := nearest_phone(symbol, model_phones)):
+            raise ValueError(
+                f"{word} has the phone {symbol}, which the model lacks. Use only {' '.join(model_phones)}."
+            )
+        phones.append(phone)
+    return Pronunciation(tuple(phones), pronunciation.probability, pronunciation.phones)
 
 
 def _merge(pronunciations: list[Pronunciation]) -> list[Pronunciation]:
     """Sort, and keep the likeliest of those with the same phones."""
     if len(pronunciations) == 1:
         return pronunciations
-    return list({entry.phones: entry for entry in sorted(pronunciations)}.values())
+    return list({entry.phones: entry for entry in sorted(pronunciations, key=_sort_key)}.values())
+
+
+def _sort_key(entry: Pronunciation) -> tuple[object, ...]:
+    return entry.phones, entry.probability, entry.symbols or ()
 
 
 def format_lexicon(lexicon: Lexicon, *, probabilities: bool = True) -> str:
     """The text of a lexicon file: a word, its probability if asked for, and its phones on each line."""
+    separator = "\t" if any(" " in word for word in lexicon) else " "
     lines = []
     for word in sorted(lexicon):
-        # A variant number protects a word that would be read back as a comment, or as a variant of another.
-        label = f"{word}(1)" if word == "#" or word.startswith(";;;") or _VARIANT.search(word) else word
-        for phones, probability in lexicon[word]:
-            lines.append(" ".join([label, *[str(probability)] * probabilities, *phones]) + "\n")
+        label = f"{word}(1)" if needs_variant_number(word) else word
+        for entry in lexicon[word]:
+            fields = [ESCAPED_HASH if phone == "#" else phone for phone in entry.phones]
+            if probabilities:
+                fields.insert(0, str(float(entry.probability)))
+            lines.append(f"{label}{separator}{' '.join(fields)}\n")
     return "".join(lines)
 
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:
-    """Write the layout of Kaldi's `lexiconp.txt`. Under another name, read it back with `probabilities` set."""
+    """Write the layout of Kaldi's `lexiconp.txt`."""
     write_text(Path(path), format_lexicon(lexicon))
 
 
-def letter_lexicon(words: Iterable[str]) -> Lexicon:
-    """Spell each word. A marker such as `<unk>` or `[cough]` gets the one phone SPN."""
-    return {word: [Pronunciation(_spell(word))] for word in sorted(set(words) - RESERVED_WORDS)}
+def letter_lexicon(words: Iterable[str], exact: bool = False) -> Lexicon:
+    """Spell each word in one case and without sentence punctuation, unless `exact`. Notes get the one phone SPN.
+
+    Give every word of the text, not each once, as how often a mark is used shows whether it is a letter.
+    """
+    typed = [word for word in words if word not in RESERVED_WORDS]
+    headwords = set(typed)
+    if not exact:
+        alphabet = Alphabet.of(typed)
+        headwords = {headword for word in headwords for headword in alphabet.headwords(word)}
+    return {word: [_spell(word)] for word in sorted(headwords)}
 
 
-def _spell(word: str) -> tuple[str, ...]:
-    if re.fullmatch(r"<.+>|\[.+\]", word):
-        return (SPOKEN_NOISE,)
-    letters: list[str] = []
-    for character in unicodedata.normalize("NFC", word):
-        if letters and unicodedata.category(character) in ("Mn", "Mc", "Me", "Cf"):
-            letters[-1] += character
-        else:
-            letters.append("HASH" if character == "#" else character)  # Kaldi reserves phones that start with #.
-    return tuple(letters)
+def letter_lexicon_of(transcripts: Iterable[Sequence[str]], exact: bool = False) -> Lexicon:
+    """The same for whole transcripts, in which a note may have several words."""
+    return letter_lexicon((word for words in transcripts for word in (words if exact else group_notes(words))), exact)
+
+
+def _spell(word: str) -> Pronunciation:
+    return Pronunciation((SPOKEN_NOISE,) if note_in(word) else letters_of(word))
+
+
+def _spell_listed(words: Collection[str], exact: bool) -> Lexicon:
+    """The words of a list keep their spelling as headwords."""
+    if exact:
+        return {word: [_spell(word)] for word in words}
+    alphabet = Alphabet.of(words)
+    return {word: [_spell(plain)] for word in words if (plain := "".join(alphabet.headwords(word)))}
 
 
 def phones_of(lexicon: Lexicon) -> list[str]:
@@ -189,18 +237,11 @@ def unknown_words(transcripts: Mapping[str, Sequence[str]], lexicon: Lexicon) ->
     ]
 
 
-def fold(word: str) -> str:
-    """The word without differences of case, apostrophe or Unicode form."""
-    if word.isascii():
-        return word.lower().replace("`", "'")
-    return unicodedata.normalize("NFKC", word.translate(_APOSTROPHES)).casefold()
-
-
 def _hint(word: str, folded: Mapping[str, str]) -> str:
     if known := folded.get(fold(word)):
         if known.casefold() == word.casefold():
             return f"the lexicon has {known}: the case differs"
-        if known.translate(_APOSTROPHES).casefold() == word.translate(_APOSTROPHES).casefold():
+        if known.translate(APOSTROPHES).casefold() == word.translate(APOSTROPHES).casefold():
             return f"the lexicon has {known}: the apostrophe differs"
         return f"the lexicon has {known}: the Unicode form differs"
     parts = "".join(" " if unicodedata.category(c)[0] == "P" and c != "'" else c for c in fold(word)).split()

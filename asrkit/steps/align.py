@@ -6,22 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from asrkit.decode.forced import fit_scores, force, phone_loop, phone_tokens, word_tokens
-from asrkit.decode.spelling import is_punctuation
+from asrkit.decode.forced import aligned_tokens, fit_scores, force, phone_loop
 from asrkit.errors import AsrkitError
 from asrkit.hmm.graph import Graph
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon
+from asrkit.lang.spelling import TypedWord, lexicon_of
 from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import progress
 from asrkit.recognizer import Recognizer
 from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
-from asrkit.steps.vocabulary import pronounce, read_extra_lexicon
+from asrkit.steps.vocabulary import speller_for
 from asrkit.tree.tree import STATES
 
 MAX_UNKNOWN_WORDS = 3000  # In one utterance. Each is a phone loop in its graph.
 NO_PATH = "the transcript does not fit the audio. Check that they belong together, and that the audio is whole."
+
+Spelled = dict[str, list[TypedWord]]  # by utterance
 
 
 def align_inputs(
@@ -33,31 +35,43 @@ def align_inputs(
             "There are no transcripts to align. Give a data directory with a `text` file, or a folder with a .txt or "
             ".lab file beside each audio file."
         )
-    lexicon, loop = lexicon_of(items, recognizer, lexicon_file), phone_loop(recognizer.model)
+    spelled = spell_transcripts(items, recognizer, lexicon_file)
+    loop = phone_loop(recognizer.model)
     for batch in batches(items):
-        loaded = [alignable(item, lexicon) for item in load_inputs(batch, recognizer, audio, jobs)]
+        loaded, lexicon = with_headwords(load_inputs(batch, recognizer, audio, jobs), spelled)
         for own, run in by_recognizer(loaded, recognizer):
             usable = {item.utterance.id: item for item in run if not item.error}
             shards = make_shards([item.clip for item in usable.values()], lexicon, 0)
-            aligned = progress(jobs.map(_align, shards, items=usable, system=own, loop=loop), "aligning", len(shards))
-            results = {result.id: result for found in aligned for result in found}
+            aligned = jobs.map(_align, shards, items=usable, spelled=spelled, system=own, loop=loop)
+            results = {result.id: result for found in progress(aligned, "aligning", len(shards)) for result in found}
             for item in run:
-                unknown = tuple(word for word in item.utterance.words or () if word not in lexicon)
+                unknown = tuple(word.headword for word in spelled.get(item.utterance.id, ()) if word.is_unknown)
                 yield replace(results.get(item.utterance.id) or item.result(), unknown=unknown)
 
 
-def lexicon_of(items: Sequence[InputUtterance], recognizer: Recognizer, lexicon_file: Path | None) -> Lexicon:
-    """The pronunciations of the transcripts' words, under their own spellings."""
-    words = (word for item in items for word in item.utterance.words or ())
-    return pronounce(recognizer, words, read_extra_lexicon(recognizer, lexicon_file))
+def spell_transcripts(items: Sequence[InputUtterance], recognizer: Recognizer, lexicon_file: Path | None) -> Spelled:
+    """Look up the words of each utterance that has a transcript."""
+    transcripts = {item.utterance.id: item.utterance.words for item in items if item.utterance.words is not None}
+    speller = speller_for(recognizer, transcripts.values(), lexicon_file)
+    return {key: speller.words(words) for key, words in transcripts.items()}
+
+
+def with_headwords(items: Sequence[InputUtterance], spelled: Spelled) -> tuple[list[InputUtterance], Lexicon]:
+    """Loaded items ready to align, and their lexicon. A note that it lacks is any phones, like an unknown word."""
+    lexicon = lexicon_of(word for item in items for word in spelled.get(item.utterance.id, ()))
+    ready = []
+    for item in items:
+        if (words := spelled.get(item.utterance.id)) is not None:
+            item = item.relabelled(words=tuple(word.headword for word in words))
+        ready.append(alignable(item, lexicon))
+    return ready, lexicon
 
 
 def alignable(item: InputUtterance, lexicon: Lexicon) -> InputUtterance:
-    """A loaded item without the dashes and other marks that stand alone, and with an error if it cannot be aligned."""
+    """A loaded item whose words are headwords, with an error if it cannot be aligned."""
     if item.utterance.words is None:
         return item._replace(error=item.error or "has no transcript. Write one, or leave the recording out.")
-    words = tuple(word for word in item.utterance.words if word in lexicon or not is_punctuation(word))
-    item, frames = item.relabelled(words=words), item.clip.n_frames
+    words, frames = item.utterance.words, item.clip.n_frames
     if item.error:
         return item
     phones = sum(min(len(entry.phones) for entry in lexicon[word]) if word in lexicon else 1 for word in words)
@@ -72,7 +86,9 @@ def alignable(item: InputUtterance, lexicon: Lexicon) -> InputUtterance:
     return item
 
 
-def _align(shard: Shard, items: dict[str, InputUtterance], system: Recognizer, loop: Graph) -> list[Transcript]:
+def _align(
+    shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, system: Recognizer, loop: Graph
+) -> list[Transcript]:
     front_end = system.front_end
     cut = [items[clip.id].pieces(front_end) for clip in shard.clips]
     forced = force(shard, system.model, system.adaptation, cut)
@@ -83,6 +99,6 @@ def _align(shard: Shard, items: dict[str, InputUtterance], system: Recognizer, l
         if labels[0] < 0:
             results.append(replace(item.result(), error=NO_PATH))
             continue
-        words, phones = word_tokens(labels, clip.words), phone_tokens(labels, system.model.phones)
+        words, phones = aligned_tokens(labels, spelled[clip.id], system.model.phones)
         results.append(replace(item.timed_result(front_end, rows, words, phones), score=round(score, 3)))
     return results

@@ -1,28 +1,28 @@
 """A speaker's own model, from a few of their recordings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
-from asrkit.adapt.mllr import MllrConfig, RegressionTree, adapt_speaker
+from asrkit.adapt.mllr import MllrConfig, adapt_to_speaker
 from asrkit.decode.forced import Forced, force
 from asrkit.errors import AsrkitError
 from asrkit.gmm.mixtures import Gmm
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
-from asrkit.model.acoustic import AcousticModel, combine
+from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
-from asrkit.steps.align import NO_PATH, alignable, lexicon_of
+from asrkit.steps.align import NO_PATH, spell_transcripts, with_headwords
 from asrkit.steps.recordings import InputUtterance, load_inputs
 from asrkit.steps.transcribe import transcribe_loaded
 
-MAX_FRAMES = 720_000  # Two hours. MLLR stops gaining after minutes.
+MAX_SECONDS = 2 * 3600  # MLLR stops gaining after minutes.
 
 
 def speakers_of(items: Sequence[InputUtterance], speaker: str | None) -> dict[str, list[InputUtterance]]:
@@ -51,15 +51,15 @@ def personalise(
     """Adapt to one speaker's items. A system that adapts its frames goes on doing so, from this speaker's transform."""
     speaker = items[0].utterance.speaker
     loaded = _with_transcripts(load_inputs(items, recognizer, audio, jobs), recognizer, jobs)
-    lexicon = lexicon_of(loaded, recognizer, lexicon_file)
-    loaded = [alignable(item, lexicon) for item in loaded]
+    spelled = spell_transcripts(loaded, recognizer, lexicon_file)
+    loaded, lexicon = with_headwords(loaded, spelled)
     for item in loaded:
         if item.error:
             log.warning(f"Left out {item.utterance.id}: {item.error}")
     clips = [item.clip for item in loaded if not item.error]
-    if unknown := sorted({word for clip in clips for word in clip.words} - lexicon.keys()):
+    if unknown := sorted({word.headword for clip in clips for word in spelled[clip.id] if word.is_unknown}):
         log.warning(f"Guessing the phones of {len(unknown)} unknown word(s), such as {unknown[0]}. See --lexicon.")
-    if sum(clip.n_frames for clip in clips) > MAX_FRAMES:
+    if sum(clip.n_frames for clip in clips) * recognizer.front_end.frame_shift > MAX_SECONDS:
         raise AsrkitError(f"{speaker} has over two hours of audio. Give less: a few minutes are enough.")
     if clips:
         adaptation = recognizer.adaptation and replace(recognizer.adaptation, per_speaker=True)
@@ -72,11 +72,8 @@ def personalise(
         raise AsrkitError(f"No word of {speaker} could be aligned. Check the recordings and their transcripts.")
     log.info(f"Adapting to {words} word(s) of {speaker} in {len(clips)} utterance(s).")
     model = _with_transform(forced, adaptation) if adaptation else forced.model
-    shards, parts = [Shard(forced.pieces.clips, {}, resident=True)], []
-    for part in _streams(model):
-        tree = RegressionTree.build(part.gmm, config.depth)
-        parts.append(adapt_speaker(shards, part, tree, config, [forced.alignment])[0].apply(part))
-    model = replace(model, gmm=combine(parts).gmm)
+    shards = [Shard(forced.pieces.clips, {}, resident=True)]
+    model = adapt_to_speaker(shards, model, config, [forced.alignment]).apply(model)
     kept = recognizer.adaptation and replace(recognizer.adaptation, model=model)
     return replace(recognizer, model=model, adaptation=kept, speakers=None)
 
@@ -87,8 +84,8 @@ def _with_transcripts(items: list[InputUtterance], recognizer: Recognizer, jobs:
         return items
     log.info(f"{len(bare)} utterance(s) have no transcript, so the model adapts to what it hears, which gains less.")
     results = transcribe_loaded(bare, recognizer, recognizer.decoder, jobs, confidences=False)
-    heard = {result.id: tuple(word.text for word in result.words) for result in results}
-    return [item.relabelled(words=heard.get(item.utterance.id, item.utterance.words)) for item in items]
+    hypotheses = {result.id: tuple(result.text.split()) for result in results}
+    return [item.relabelled(words=hypotheses.get(item.utterance.id, item.utterance.words)) for item in items]
 
 
 def _with_transform(forced: Forced, adaptation: FrameAdaptation) -> AcousticModel:
@@ -97,15 +94,3 @@ def _with_transform(forced: Forced, adaptation: FrameAdaptation) -> AcousticMode
     model, gmm = adaptation.model, adaptation.model.gmm
     moved = Gmm(gmm.starts, gmm.weights, gmm.means - matrix[:, -1], gmm.variances)
     return replace(model, pipeline=model.pipeline.then(matrix[:, :-1]), gmm=moved)
-
-
-def _streams(model: AcousticModel) -> Iterator[AcousticModel]:
-    """The models that `combine` joined, or else the model itself."""
-    gmm, n_pdfs, row = model.gmm, model.tree.n_pdfs, 0
-    for index, width in enumerate(model.streams or [model.pipeline.dim]):
-        starts = gmm.starts[index * n_pdfs : (index + 1) * n_pdfs + 1]
-        own = slice(starts[0], starts[-1])
-        part = Gmm(starts - starts[0], gmm.weights[own], gmm.means[own, :width], gmm.variances[own, :width])
-        pipeline = replace(model.pipeline, matrix=model.pipeline.matrix[row : row + width])
-        yield replace(model, pipeline=pipeline, gmm=part, streams=())
-        row += width

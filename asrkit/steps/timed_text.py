@@ -11,9 +11,19 @@ Tier = Literal["words", "phones"]
 
 
 def format_ctm(results: Iterable[Transcript], tier: Tier = "words") -> str:
-    """Lines of recording, channel from 1, start, duration, text and any confidence, in the order that sclite needs."""
+    """Lines of recording, channel from 1, start, duration, text and any confidence, in the order that sclite needs.
+
+    A phrase that is one entry of the lexicon has `_` for its spaces.
+    """
     rows = sorted(
-        (result.recording, result.channel + 1, span.start, span.end - span.start, span.text, span.confidence)
+        (
+            result.recording,
+            result.channel + 1,
+            span.start,
+            span.end - span.start,
+            span.text.replace(" ", "_"),
+            span.confidence,
+        )
         for result in results
         for span in getattr(result, tier)
     )

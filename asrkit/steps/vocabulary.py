@@ -1,32 +1,28 @@
 """Giving a trained model other words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from asrkit.decode.decoder import Grammar
-from asrkit.decode.spelling import Speller, forms
 from asrkit.errors import AsrkitError
+from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.io.files import read_lines
-from asrkit.lang.lexicon import Lexicon, fold, read_lexicon
-from asrkit.lang.ngram import SENTENCE_END, uniform_ngram
+from asrkit.lang.lexicon import Lexicon, read_lexicon, scan_lexicon
+from asrkit.lang.ngram import uniform_ngram
+from asrkit.lang.spelling import Speller, could_match
 from asrkit.recognizer import Recognizer
 
 _MAX_NAMED = 20
 
 
-def read_extra_lexicon(recognizer: Recognizer, path: Path | None) -> Lexicon:
-    """A user's lexicon, checked against the model's phones."""
-    lexicon = read_lexicon(path) if path else {}
-    recognizer.check_phones(lexicon, path)
-    return lexicon
-
-
-def pronounce(recognizer: Recognizer, words: Iterable[str], extra: Lexicon) -> Lexicon:
-    """The words that `extra` or the model's lexicon has, under the spellings given."""
-    words = set(words)
-    wanted = {fold(form) for word in words for form in forms(word)}
-    return Speller(extra, recognizer.entries(lambda word: fold(word) in wanted)).lexicon(words)
+def speller_for(recognizer: Recognizer, transcripts: Iterable[Sequence[str]], lexicon_file: Path | None) -> Speller:
+    """For these transcripts only: the entries of a user's file, in the model's phones, and then the model's own."""
+    needed = could_match(transcripts)
+    extra: Lexicon = {}
+    if lexicon_file:
+        extra = read_lexicon(lexicon_file, needed=needed, skip_unneeded=True, model_phones=recognizer.model.phones)
+    return Speller(extra, recognizer.entries(needed))
 
 
 def with_vocabulary(
@@ -38,40 +34,63 @@ def with_vocabulary(
 ) -> Recognizer:
     """The vocabulary is that of `lm`, else `words`, else `lexicon`, else the model's own.
 
-    Without an n-gram, words are equally likely, and an utterance is one of them if `one_word`, or else any number.
-    By default that stays as the model has it.
+    Without an n-gram, words or phrases are equally likely, and an utterance is one of them if `one_word`, or else any
+    number. By default that stays as the model has it.
     """
     if lm and (words is not None or one_word):
         raise AsrkitError("--lm already says which words may be said, and how many. Leave out --words and --one-word.")
     isolated = recognizer.grammar.isolated if one_word is None else one_word
-    extra = read_extra_lexicon(recognizer, lexicon)
     if lm:
-        from asrkit.lang.arpa import read_arpa
-
-        speller = Speller(extra, recognizer.lexicon)
-        ngram = read_arpa(lm, speller)
-        return replace(recognizer, vocabulary=speller.lexicon(ngram.words), grammar=Grammar(ngram))
+        return _with_arpa(recognizer, lm, lexicon)
     if words is not None:
-        chosen = _listed(recognizer, words, extra)
-    elif extra:
-        chosen = extra
+        choices, entries = _listed(recognizer, words, lexicon)
+    elif lexicon:
+        entries = read_lexicon(lexicon, model_phones=recognizer.model.phones)
+        choices = set(entries)
     elif isolated != recognizer.grammar.isolated:
-        chosen = pronounce(recognizer, set(recognizer.grammar.ngram.words) - {SENTENCE_END}, {})
+        entries = recognizer.entries(set(recognizer.grammar.ngram.words).__contains__)
+        choices = set(entries)
     else:
         return recognizer
-    return replace(recognizer, vocabulary=chosen, grammar=Grammar(uniform_ngram(chosen), isolated))
+    return replace(recognizer, vocabulary=entries, grammar=Grammar(uniform_ngram(choices), isolated))
 
 
-def _listed(recognizer: Recognizer, words: Path | Sequence[str], extra: Lexicon) -> Lexicon:
+class _Watched(Container[str]):
+    """A vocabulary that remembers the words that it was asked for."""
+
+    def __init__(self, vocabulary: Container[str]) -> None:
+        self.vocabulary = vocabulary
+        self.asked: list[tuple[str]] = []
+
+    def __contains__(self, word: object) -> bool:
+        self.asked.append((str(word),))
+        return word in self.vocabulary
+
+
+def _with_arpa(recognizer: Recognizer, lm: Path, lexicon_file: Path | None) -> Recognizer:
+    from asrkit.lang.arpa import read_arpa
+
+    extra, faults = scan_lexicon(lexicon_file, model_phones=recognizer.model.phones) if lexicon_file else ({}, [])
+    speller = Speller(extra, recognizer.lexicon)
+    ngram = read_arpa(lm, watched := _Watched(speller))
+    if faults:
+        speller_for(recognizer, watched.asked, lexicon_file)  # Refuses those faults that concern the n-gram's words.
+    return replace(recognizer, vocabulary=speller.lexicon(ngram.words), grammar=Grammar(ngram))
+
+
+def _listed(recognizer: Recognizer, words: Path | Sequence[str], lexicon_file: Path | None) -> tuple[set[str], Lexicon]:
+    """The word or phrase of each line, and the entries for their words, as the user spells them."""
     origin = words if isinstance(words, Path) else "words"
     lines = (line for _, line in read_lines(words)) if isinstance(words, Path) else words
-    listed = {word for line in lines for word in line.split()}
-    if not listed:
-        raise AsrkitError(f"{origin}: holds no words. Write one on each line.")
-    found = pronounce(recognizer, listed, extra)
-    if unknown := sorted(listed - found.keys()):
+    typed = [line.split() for line in lines]
+    speller = speller_for(recognizer, typed, lexicon_file)
+    phrases = [[word for word in speller.words(line) if word.pronunciations or word.is_unknown] for line in typed]
+    if not any(phrases):
+        raise AsrkitError(f"{origin}: holds no words. Write a word or a phrase on each line.")
+    if unknown := sorted({word.headword for phrase in phrases for word in phrase if word.is_unknown}):
         raise AsrkitError(
             f"{origin}: no pronunciation for {len(unknown)} word(s): {' '.join(unknown[:_MAX_NAMED])}. Remove them, "
             "or give their phones in a file with --lexicon."
         )
-    return found
+    choices = {PHRASE_JOINER.join(word.text for word in phrase) for phrase in phrases if phrase}
+    return choices, {word.text: list(word.pronunciations) for phrase in phrases for word in phrase}
