@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+from asrkit.errors import AsrkitError
 from asrkit.scoring import score
+from asrkit.steps.score import score_file
 
 
 def write(path, transcripts):
@@ -90,6 +92,43 @@ def test_files_as_people_save_them(asrkit, tmp_path):
     done = asrkit("score", "ref", "hyp", cwd=tmp_path)
     assert done.stdout.startswith("%WER 25.00 [ 1 / 4, 0 ins, 1 del, 0 sub ]\n")
     assert "deletions (first: d)" in done.stderr and "not scored (first: z)" in done.stderr
+
+
+def scored(tmp_path, reference, hypothesis, **options):
+    (tmp_path / "ref").write_text(reference, encoding="utf-8")
+    (tmp_path / "hyp").write_text(hypothesis, encoding="utf-8")
+    result = score_file(tmp_path / "ref", tmp_path / "hyp", **options)
+    return result.errors, result.words
+
+
+def test_trn_files_are_told_from_text(tmp_path):
+    reference = ";; a comment\nlift the lid (a-1)\nshut it (a-2)\n (a-3)\n"
+    assert scored(tmp_path, reference, "cut it (a-2 -512)\nlift the lid (a-1)\n(a-3)") == (1, 5)
+    assert scored(tmp_path, reference, "a-1 lift the lid\na-2 cut it\na-3") == (1, 5)
+    assert scored(tmp_path, "u1 yes (laughs)\nu2 no (sighs)", "u1 yes (laughs)\nu2 no") == (1, 4)
+    with pytest.raises(AsrkitError, match="hyp:3: has no id"):
+        scored(tmp_path, reference, "a (a-1)\nb (a-2)\nc")
+    with pytest.raises(AsrkitError, match="ref:1: alternatives"):
+        scored(tmp_path, "{ a / b } c (a-1)", "a c (a-1)")
+
+
+def test_lines_without_ids(asrkit, tmp_path):
+    reference, hypothesis = "lift the lid\nshut it\nlift it\n\n", "gift the lid\n\nlift it"
+    assert scored(tmp_path, reference, hypothesis, ids=False) == (3, 7)
+    assert "%WER 42.86" in asrkit("score", "ref", "hyp", "--no-ids", cwd=tmp_path).stdout
+    with pytest.raises(AsrkitError, match=r"look like words.*--no-ids"):
+        scored(tmp_path, reference, hypothesis)
+    with pytest.raises(AsrkitError, match="hyp: has 2 lines, and the other file 3"):
+        scored(tmp_path, reference, "lift the lid\nlift it\n", ids=False)
+    assert scored(tmp_path, "ann yes\nbob no", "ann yes", ids=True) == (1, 2)
+    scored(tmp_path, "ann yes\nbob no", "ann yes\nbob no")
+    assert "look like words" in asrkit("score", "ref", "hyp", cwd=tmp_path).stderr
+
+
+def test_case_and_punctuation_are_folded_or_remarked_on(asrkit, tmp_path):
+    assert scored(tmp_path, "u1 “Don’t,” (he coughs) — twenty-one men.", "u1 DON'T TWENTY ONE MAN", fold=True) == (1, 4)
+    assert scored(tmp_path, "u1 Lift the lid", "u1 LIFT THE LIP") == (3, 3)
+    assert "2 of 3 errors are only of case" in asrkit("score", "ref", "hyp", cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize(

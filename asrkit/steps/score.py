@@ -1,11 +1,14 @@
 """Score hypothesis files against a reference file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from asrkit.data.datadir import read_table
+from asrkit.data.scored_text import read_pair
 from asrkit.errors import AsrkitError
+from asrkit.lang.typed_text import plain_words
 from asrkit.progress import log
 from asrkit.report.wording import format_interval
 from asrkit.scoring import Score, compare, score
@@ -13,16 +16,24 @@ from asrkit.scoring import Score, compare, score
 FORMAT_VERSION = 1
 
 
-def score_file(reference: Path, hypothesis: Path, utt2spk: Path | None = None) -> Score:
-    """Score one file in Kaldi's `text` format against another, and warn of utterances that only one of them has."""
-    references, hypotheses = _read_words(reference), _read_words(hypothesis)
+def score_file(
+    reference: Path, hypothesis: Path, utt2spk: Path | None = None, *, ids: bool | None = None, fold: bool = False
+) -> Score:
+    """Score one file against another, and warn of utterances that only one of them has.
+
+    A file is Kaldi's `text` or sclite's `trn`; with `ids=False`, lines are paired in order. `fold` ignores case,
+    punctuation and notes in brackets.
+    """
+    references, hypotheses = read_pair(Path(reference), Path(hypothesis), ids)
+    if fold:
+        references, hypotheses = ({key: plain_words(w) for key, w in own.items()} for own in (references, hypotheses))
     if not references:
         raise AsrkitError(f"{reference}: no utterances. Give one line for each: its id, then its words.")
     extra = [utterance for utterance in hypotheses if utterance not in references]
     if hypotheses and len(extra) == len(hypotheses):
         raise AsrkitError(
             f"{hypothesis}: none of its ids (such as {extra[0]}) is in {reference} (such as {next(iter(references))}). "
-            "Start each line of both files with the utterance's id."
+            "Start each line of both files with the utterance's id, or add --no-ids."
         )
     result = score(references, hypotheses, _read_speakers(utt2spk, list(references)) if utt2spk else None)
     if extra:
@@ -31,7 +42,19 @@ def score_file(reference: Path, hypothesis: Path, utt2spk: Path | None = None) -
         log.warning(
             f"{hypothesis}: {len(result.missing)} missing, so scored as deletions (first: {result.missing[0]})."
         )
+    if not fold:
+        _remark_on_case(hypothesis, result)
     return result
+
+
+def _remark_on_case(hypothesis: Path, result: Score) -> None:
+    pairs = (pair for key, steps in result.alignments.items() if "S" in steps for pair in result.aligned_words(key))
+    differing = Counter((said, heard) for said, heard in pairs if said and heard and said != heard)
+    count = sum(n for (said, heard), n in differing.items() if plain_words([said]) == plain_words([heard]))
+    if 2 * count > result.errors:
+        log.warning(
+            f"{hypothesis}: {count} of {result.errors} errors are only of case or punctuation. --fold ignores those."
+        )
 
 
 def scores_as_json(named_scores: Sequence[tuple[str, Score]]) -> dict[str, Any]:
@@ -65,12 +88,8 @@ def scores_as_text(named_scores: Sequence[tuple[str, Score]]) -> str:
     return "\n".join(lines)
 
 
-def _read_words(path: Path) -> dict[str, list[str]]:
-    return {utterance: text.split() for utterance, text in read_table(Path(path)).items()}
-
-
 def _read_speakers(path: Path, utterances: list[str]) -> dict[str, str]:
-    fields = _read_words(path)
+    fields = {utterance: text.split() for utterance, text in read_table(Path(path)).items()}
     for utterance in utterances:
         if len(fields.get(utterance, ())) != 1:
             raise AsrkitError(f"{path}: {utterance} needs exactly one speaker. Give it a line `{utterance} SPEAKER`.")
