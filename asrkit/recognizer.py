@@ -114,7 +114,7 @@ class Recognizer:
         """The lexicon's entries for some words, which are quicker to read than all."""
         if not isinstance(self.vocabulary, Path):
             return {word: found for word, found in self.vocabulary.items() if not wanted or wanted(word)}
-        return read_lexicon(self.vocabulary, needed=wanted, skip_unneeded=bool(wanted), model_phones=self.model.phones)
+        return read_lexicon(self.vocabulary, wanted=wanted, model_phones=self.model.phones)
 
     @cached_property
     def decoder(self) -> Decoder:

@@ -22,7 +22,8 @@ from rapidfuzz.distance import Levenshtein
 from scipy.stats import binomtest
 
 from asrkit.io.files import read_lines, write_text
-from asrkit.lang.lexicon import Lexicon, LexiconConfig, fold, format_lexicon, read_lexicon
+from asrkit.lang.lexicon import Lexicon, LexiconConfig, format_lexicon, read_lexicon
+from asrkit.lang.typed_text import fold
 
 GUESSES = 5
 

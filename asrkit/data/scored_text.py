@@ -80,12 +80,12 @@ def _by_id(path: Path, rows: _Rows) -> Transcripts:
 
 
 def _check_ids_are_not_words(path: Path, references: _Rows, hypotheses: _Rows) -> None:
-    """Ids such as `call`, from call.wav, pass with a remark if both files have each once."""
+    """Ids such as `call`, from call.wav, pass with a remark if both files have the same ones, in sorted order."""
     keys, others = [key for _, key, _ in references], [key for _, key, _ in hypotheses]
     if not keys or max(map(len, keys)) == 1 or 10 * sum(not _WORD.fullmatch(key) for key in keys) > len(keys):
         return
     message = f"{path}: its ids, such as {' and '.join(keys[:2])}, look like words. {_REMEDY}"
-    if len(set(keys)) < len(keys) or set(keys) != set(others):
+    if keys != sorted(set(keys)) or set(keys) != set(others):
         raise AsrkitError(message)
     log.warning(message)
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from asrkit.lang.lexicon import fold
+from asrkit.lang.typed_text import fold
 
 # Unicode has no decomposition for Ethiopic, but lays it out in rows of one consonant with eight vowels.
 _ETHIOPIC = {code: chr(code & ~7) + chr(0xE000 + code % 8) for code in range(0x1200, 0x1358)}

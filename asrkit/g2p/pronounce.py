@@ -9,8 +9,9 @@ from asrkit.data.faults import RESERVED_WORDS
 from asrkit.g2p.cache import cached_g2p
 from asrkit.g2p.letters import has_digit
 from asrkit.g2p.model import most_probable
-from asrkit.lang.lexicon import Lexicon, Pronunciation, fold
+from asrkit.lang.lexicon import Lexicon, Pronunciation
 from asrkit.lang.numbers import check_language, find_language, read_number
+from asrkit.lang.typed_text import fold
 
 # Each reading of a number is this much as likely as the one before. A word's other pronunciations come after those.
 _READING_DECAY = 0.5

@@ -64,19 +64,17 @@ class UnknownWord(NamedTuple):
 def read_lexicon(
     path: Path,
     config: LexiconConfig = DEFAULT_LEXICON,
+    wanted: Callable[[str], bool] | None = None,
     *,
     needed: Callable[[str], bool] | None = None,
-    skip_unneeded: bool = False,
     model_phones: Collection[str] | None = None,
 ) -> Lexicon:
     """Read lines of a word and its phones. Words and pronunciations come sorted. One error lists every fault.
 
-    A faulty entry is left out if its word is not `needed`. Skipping all such words is several times quicker. With
-    `model_phones`, pronunciations are put in those phones.
+    Taking only the `wanted` words of a large dictionary is several times quicker. A faulty entry is left out if its
+    word is not `needed`. With `model_phones`, pronunciations are put in those phones.
     """
-    lexicon, faults = scan_lexicon(
-        Path(path), config, needed=needed, skip_unneeded=skip_unneeded, model_phones=model_phones
-    )
+    lexicon, faults = scan_lexicon(Path(path), config, wanted, needed=needed, model_phones=model_phones)
     raise_fatal(faults)
     if faults:
         log.info(f"Left out {len(faults)} unusable entries for words that are not used. The first: {faults[0].message}")
@@ -86,9 +84,9 @@ def read_lexicon(
 def scan_lexicon(
     path: Path,
     config: LexiconConfig = DEFAULT_LEXICON,
+    wanted: Callable[[str], bool] | None = None,
     *,
     needed: Callable[[str], bool] | None = None,
-    skip_unneeded: bool = False,
     model_phones: Collection[str] | None = None,
 ) -> tuple[Lexicon, list[Fault]]:
     """Return the entries that can be read, and the faults of the others."""
@@ -105,7 +103,7 @@ def scan_lexicon(
         word, rest = entry
         if word in RESERVED_WORDS:  # Sphinx and HTK list sentence marks. Here the grammar supplies them.
             continue
-        if skip_unneeded and needed and not needed(word):
+        if wanted and not wanted(word):
             continue
         try:
             phones, probability = ([], 1.0) if config.letters else lines.pronunciation(word, rest)
@@ -120,7 +118,7 @@ def scan_lexicon(
             lexicon.setdefault(word, []).append(pronunciation)
     if config.letters:
         lexicon = _spell_listed(lexicon, config.exact_letters)
-    if not lexicon and not skip_unneeded:
+    if not lexicon and not wanted:
         faults = [Fault(fault.message) for fault in faults]
         faults = faults or [Fault(f"{path}: holds no words. Write one word and its phones on each line.")]
     return {word: _merge(lexicon[word]) for word in sorted(lexicon)}, faults

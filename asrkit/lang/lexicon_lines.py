@@ -45,9 +45,10 @@ class LexiconLines:
         if line[0] in "#;" and _COMMENT_LINE.match(line):
             return None
         word, *rest = line.split(None, 1)
-        head, tab, tail = line.partition("\t")
-        if tab and head.rstrip() != word and self._is_phrase(head.split(), tail.split()):
-            word, rest = " ".join(head.split()), [tail]
+        if "\t" in line:
+            head, _, tail = line.partition("\t")
+            if head.rstrip() != word and self._is_phrase(head.split(), tail.split()):
+                word, rest = " ".join(head.split()), [tail]
         return _VARIANT.sub("", word) if word.endswith(")") else word, "".join(rest)
 
     def _is_phrase(self, head: list[str], tail: list[str]) -> bool:
@@ -77,6 +78,8 @@ class LexiconLines:
         return fields, probability
 
     def _starts_with_probability(self, fields: list[str], rest: str) -> bool:
+        if fields[0].isalpha():
+            return False
         if fields[0] != "1" or len(fields) == 1:
             return bool(_DECIMAL.fullmatch(fields[0]))
         if _are_silence_numbers(fields[1:]) or re.match(r"\s*1\t+\S+ +\S", rest):

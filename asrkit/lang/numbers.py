@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cache
 
 from asrkit.errors import AsrkitError
-from asrkit.lang.lexicon import fold
+from asrkit.lang.typed_text import fold
 
 Reading = tuple[str, ...]
 

@@ -21,7 +21,7 @@ def speller_for(recognizer: Recognizer, transcripts: Iterable[Sequence[str]], le
     needed = could_match(transcripts)
     extra: Lexicon = {}
     if lexicon_file:
-        extra = read_lexicon(lexicon_file, needed=needed, skip_unneeded=True, model_phones=recognizer.model.phones)
+        extra = read_lexicon(lexicon_file, wanted=needed, model_phones=recognizer.model.phones)
     return Speller(extra, recognizer.entries(needed))
 
 
