@@ -31,7 +31,7 @@ def read_pair(reference: Path, hypothesis: Path, ids: bool | None = None) -> tup
 
 def _lines(path: Path) -> _Lines:
     faults: list[Fault] = []
-    lines = list(checked_lines(path, faults))
+    lines = list(checked_lines(path, faults, any_space=True))
     raise_fatal(faults)
     return lines
 

@@ -110,7 +110,7 @@ class LexiconLines:
                         f"# may be a phone or a comment. Write {ESCAPED_HASH} for the phone, or remove the comment."
                     )
                 return fields[:index]
-            if not after and before and not self._hash_is_a_phone and max(map(len, self._evidence.phones)) > 1:
+            if not after and not self._hash_is_a_phone and any(len(field) > 1 for field in before):
                 return fields[:index]
         return fields
 
@@ -118,7 +118,7 @@ class LexiconLines:
     def _hash_is_a_phone(self) -> bool:
         """Whether some line has nothing but known phones after one."""
         phones = self._evidence.phones | {"#"}
-        tails = (line.partition(" # ")[2].split() for line in self._lines if line[0] not in "#;")
+        tails = (line.replace("\t", " ").partition(" # ")[2].split() for line in self._lines if line[0] not in "#;")
         return "#" in self._evidence.phones or any(tail and phones.issuperset(tail) for tail in tails)
 
     @cached_property
