@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 from asrkit.g2p import cache, pronounce
-from asrkit.g2p.graphones import align_entries
+from asrkit.g2p.graphones import Graphone, align_entries
 from asrkit.g2p.model import learn_g2p
+from asrkit.g2p.network import train_network
 from asrkit.g2p.pronounce import pronounce_words
 from asrkit.g2p.search import search_graphones
 from asrkit.lang.automaton import automaton_of
@@ -82,6 +83,19 @@ def test_a_wide_beam_equals_brute_force():
     assert search_graphones(automaton_of(forward), automaton_of(backward), choices, paths, scores) == 20
     np.testing.assert_allclose(scores, [expected[tuple(path)] for path in paths], atol=1e-4)
     np.testing.assert_allclose(scores[:, 0], sorted(pair[0] for pair in expected.values())[:-21:-1], atol=1e-4)
+
+
+def test_the_network_learns_a_distant_context_and_sums_to_one():
+    graphones = [Graphone(letter, (phone,)) for letter, phone in ["aA", "aE", "bB", "cC", "dD"]]
+    rng = random.Random(0)
+    # The first letter's sound depends on the fifth's.
+    words = [[last - 3, *rng.choices(range(5), k=3), last] for last in rng.choices([3, 4], k=300)]
+    network = train_network(graphones, words)
+    for last in (3, 4):
+        paths = np.array([[first, 2, middle, 2, last] for first in (0, 1) for middle in (0, 1)])
+        probabilities = np.exp(network.logprobs(paths)).reshape(2, 2)
+        assert probabilities.sum() == pytest.approx(1, abs=1e-4)
+        assert probabilities[last - 3].sum() > 0.95
 
 
 @pytest.mark.parametrize(("size", "floor"), [(50, 0.9), (400, 1)])
@@ -161,7 +175,7 @@ def test_a_slice_of_cmudict():
     model = learn_g2p(lexicon)
     listed = {word: [entry.phones for entry in entries] for word, entries in held_out.items()}
     wrong = [model.guess(word)[0].phones not in listed[word] for word in held_out]
-    assert np.mean(wrong) < 0.46
+    assert np.mean(wrong) < 0.42  # It learns from a tenth of the words.
 
 
 ENGLISH = {

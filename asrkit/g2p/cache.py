@@ -12,8 +12,8 @@ from asrkit.io.files import load_arrays, save_arrays
 from asrkit.lang.lexicon import Lexicon
 from asrkit.progress import log
 
-FORMAT_VERSION = 1  # Raise it also when learning changes.
-MIN_CACHED_WORDS = 20_000  # Fewer are learnt in about half a second.
+FORMAT_VERSION = 2  # Raise it also when learning changes.
+MIN_CACHED_WORDS = 2_000  # Fewer are learnt in about half a second.
 MAX_CACHED_MODELS = 4  # Each edit of a lexicon makes a new one.
 
 

@@ -1,14 +1,17 @@
-"""A joint-sequence model (Bisani and Ney, 2008): n-grams of graphones, read in both directions."""
+"""A joint-sequence model (Bisani and Ney, 2008): n-grams of graphones in both directions, and a neural rescorer."""
 
 import json
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from asrkit.errors import AsrkitError
 from asrkit.g2p.graphones import Graphone, align_entries, can_align
 from asrkit.g2p.letters import Alphabet, Orthography
+from asrkit.g2p.network import ContextNetwork, Weights, train_network
 from asrkit.g2p.search import search_graphones
 from asrkit.jobs import Jobs
 from asrkit.lang.automaton import automaton_of
@@ -16,7 +19,8 @@ from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE, Lexicon, Pronunciation
 from asrkit.lang.ngram import NGramModel, estimate_ngram
 
 _ORDER = 7
-_BEAM_WIDTH = 32
+_BEAM_WIDTH = 24
+_NETWORK_WEIGHT = 0.4
 _MIN_PROBABILITY = 1e-6
 _NOT_SPEECH = frozenset({SILENCE, SPOKEN_NOISE})
 
@@ -25,9 +29,14 @@ class G2PModel:
     """Guesses pronunciations from spellings. Graphone i, in order of letter, is word i + 1 of both n-gram models."""
 
     def __init__(
-        self, orthography: Orthography, graphones: Sequence[Graphone], forward: NGramModel, backward: NGramModel
+        self,
+        orthography: Orthography,
+        graphones: Sequence[Graphone],
+        forward: NGramModel,
+        backward: NGramModel,
+        network: ContextNetwork,
     ) -> None:
-        self._orthography, self._graphones = orthography, graphones
+        self._orthography, self._graphones, self._network = orthography, graphones, network
         self._ngrams = {"forward": forward, "backward": backward}
         self._automata = automaton_of(forward), automaton_of(backward)
         self._choices: dict[str, list[int]] = {}
@@ -38,8 +47,8 @@ class G2PModel:
     def guess(self, word: str, count: int = 1) -> list[Pronunciation]:
         """Up to `count` pronunciations, best first; none for a number, or a word in another script.
 
-        A path's score is the geometric mean of its two probabilities. A pronunciation's probability is its paths'
-        share of all those in the beam.
+        A path's score is a weighted geometric mean of its three probabilities. A pronunciation's probability is its
+        paths' share of all those in the beam.
         """
         letters = self._alphabet.respell(self._orthography.letters(word))
         if not letters:
@@ -48,10 +57,11 @@ class G2PModel:
         paths, scores = np.empty((width, len(letters)), np.int32), np.empty((width, 2))
         choices = np.array([self._choices[letter] for letter in letters])
         found = search_graphones(*self._automata, choices, paths, scores)
-        logprobs = scores[:found].mean(axis=1)
+        paths = paths[:found] - 1
+        logprobs = (1 - _NETWORK_WEIGHT) * scores[:found].mean(axis=1) + _NETWORK_WEIGHT * self._network.logprobs(paths)
         weights: dict[tuple[str, ...], float] = defaultdict(float)
-        for path, weight in zip(paths[:found].tolist(), np.exp(logprobs - logprobs.max()).tolist(), strict=True):
-            if phones := tuple(phone for word_id in path for phone in self._graphones[word_id - 1].phones):
+        for path, weight in zip(paths.tolist(), np.exp(logprobs - logprobs.max()).tolist(), strict=True):
+            if phones := tuple(phone for graphone in path for phone in self._graphones[graphone].phones):
                 weights[phones] += weight
         return most_probable(weights, count)
 
@@ -60,7 +70,7 @@ class G2PModel:
         arrays = {"symbols": np.frombuffer(json.dumps([self._orthography, self._graphones]).encode(), np.uint8)}
         for direction, ngram in self._ngrams.items():
             arrays |= {f"{direction}_{name}": array for name, array in ngram.to_arrays().items()}
-        return arrays
+        return arrays | self._network.weights._asdict()
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "G2PModel":
@@ -73,7 +83,8 @@ class G2PModel:
         if not len(graphones) + 1 == len(forward.words) == len(backward.words):
             raise AsrkitError("The stored pronunciation model is damaged. Learn it again.")
         graphones = [Graphone(letter, tuple(phones)) for letter, phones in graphones]
-        return cls(Orthography(*orthography), graphones, forward, backward)
+        network = ContextNetwork(graphones, Weights._make(arrays[name] for name in Weights._fields))
+        return cls(Orthography(*orthography), graphones, forward, backward, network)
 
 
 def most_probable(weights: Mapping[tuple[str, ...], float], count: int) -> list[Pronunciation]:
@@ -84,7 +95,10 @@ def most_probable(weights: Mapping[tuple[str, ...], float], count: int) -> list[
 
 
 def learn_g2p(lexicon: Lexicon) -> G2PModel:
-    """Learn from every pronunciation but those of silence and noise. Without any, the model guesses nothing."""
+    """Learn from every pronunciation but those of silence and noise. Without any, the model guesses nothing.
+
+    It uses the shared threads, so it must not itself run under `Jobs.map`.
+    """
     orthography = Orthography.of(lexicon)
     spellings = ((orthography.letters(word), pronunciations) for word, pronunciations in lexicon.items())
     entries = {
@@ -100,4 +114,6 @@ def learn_g2p(lexicon: Lexicon) -> G2PModel:
         sentences = ([names[index] for index in sequence[::step]] for sequence in sequences)
         return estimate_ngram(sentences, _ORDER, modified=True)
 
-    return G2PModel(orthography, graphones, *Jobs().map(estimate, (1, -1)))
+    tasks = [partial(train_network, graphones, sequences), partial(estimate, 1), partial(estimate, -1)]
+    network, forward, backward = Jobs().map(operator.call, tasks)
+    return G2PModel(orthography, graphones, forward, backward, network)
