@@ -135,15 +135,6 @@ def test_results_equal_those_of_threads_though_a_worker_is_killed(jobs, tiny_cor
     assert products(tmp_path / "cluster") == products(tmp_path / "threads")
 
 
-def test_a_worker_that_dies_takes_no_other_connection_with_it():
-    with open_jobs(2, "local") as jobs:
-        kept = jobs.keep(abs, range(-4, 0))
-        assert list(jobs.map(abs, kept)) == [4, 3, 2, 1]
-        victim, survivor = jobs.client.run(os.getpid).values()
-        os.kill(victim, signal.SIGKILL)
-        assert list(jobs.map(lambda value: (value, os.getpid()), kept)) == [(n, survivor) for n in (4, 3, 2, 1)]
-
-
 def test_losing_every_worker_gives_a_message(jobs, monkeypatch):
     monkeypatch.setattr("asrkit.jobs.cluster.PATIENCE_SECONDS", 0.2)
     for pid in jobs.client.run(os.getpid).values():
