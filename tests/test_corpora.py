@@ -10,7 +10,7 @@ import soundfile
 
 from asrkit.data.datadir import read_data_dir
 from asrkit.errors import AsrkitError
-from asrkit.lang.lexicon import Pronunciation, read_lexicon
+from asrkit.lang.lexicon import Pronunciation, phones_of, read_lexicon
 
 LOCAL = Path(__file__).parents[1] / "local"
 SHARED = Path(__file__).parents[2] / "shared/corpora"
@@ -265,7 +265,10 @@ def test_demo_is_repeatable_and_regenerates_only_when_needed(tmp_path):
     assert not speakers(sets["adapt"]) & speakers(sets["train"])
     assert set(Counter(item.speaker for item in sets["adapt"]).values()) == {40}
     assert {len(item.words) for item in sets["test"]} == {1} and min(len(item.words) for item in sets["train"]) > 1
-    assert {word for item in sets["train"] for word in item.words} == read_lexicon(tmp_path / "lexicon.txt").keys()
+    trained, tested, enrolled = (vocabulary_of(sets[name]) for name in ("train", "test", "adapt"))
+    assert trained == tested == set((tmp_path / "words.txt").read_text().split()) and not tested & enrolled
+    lexicon = read_lexicon(tmp_path / "lexicon.txt")
+    assert phones_of({word: lexicon[word] for word in enrolled}) == phones_of({word: lexicon[word] for word in trained})
     path = Path(sets["test"][-1].audio.path)
     samples, rate = soundfile.read(path)
     assert rate == 16000 and 0.01 < np.abs(samples).max() < 0.99

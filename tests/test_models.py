@@ -104,7 +104,7 @@ def test_the_command_transcribes_good_files_among_bad(asrkit, folder, said, tmp_
 
 
 def test_wrong_words_get_lower_confidences(model, tiny_corpus):
-    new = examples_of(tiny_corpus / "test") + examples_of(tiny_corpus / "adapt")
+    new = examples_of(tiny_corpus / "test") + examples_of(tiny_corpus / "dev")
     confidences = {True: [], False: []}
     for each, result in zip(new, api.transcribe(model, new), strict=True):
         steps = align_words(each.transcript, result.text.split()).replace("D", "")
