@@ -29,6 +29,7 @@ from asrkit.model.shards import Shard
 
 FORMAT_VERSION = 1  # Of the arrays.
 MANIFEST_VERSION = 2
+SPEAKERS_VERSION = 2
 TUNED = "tuned.json"
 _FILES = (
     "acoustic.npz",
@@ -252,11 +253,19 @@ def save_speakers(path: Path, speakers: dict[str, MllrTransform]) -> None:
         for index, transform in enumerate(speakers.values())
         for name, value in transform._asdict().items()
     }
-    save_arrays(path, FORMAT_VERSION, arrays | {"speakers": np.array(list(speakers))})
+    save_arrays(path, SPEAKERS_VERSION, arrays | {"speakers": np.array(list(speakers))})
+
+
+def _by_gaussian(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Version 1 of speakers.npz has no offsets, and variance scales for each class."""
+    for index in range(len(arrays["speakers"])):
+        scales = arrays[f"scales_{index}"][arrays[f"classes_{index}"]]
+        arrays |= {f"scales_{index}": scales, f"offsets_{index}": np.zeros(scales.shape, np.float16)}
+    return arrays
 
 
 def load_speakers(path: Path) -> dict[str, MllrTransform]:
-    arrays = load_arrays(path, FORMAT_VERSION)
+    arrays = load_arrays(path, SPEAKERS_VERSION, {1: _by_gaussian})
     return {
         speaker: MllrTransform._make(arrays[f"{name}_{index}"] for name in MllrTransform._fields)
         for index, speaker in enumerate(arrays["speakers"].tolist())

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
-from asrkit.adapt.mllr import MllrConfig, RegressionTree, adapt_speaker
+from asrkit.adapt.mllr import MllrConfig, adapt_to_speaker
 from asrkit.cli import main
 from asrkit.io.files import save_arrays
 from asrkit.jobs import Jobs
@@ -59,8 +59,7 @@ def mllr(experiment: Experiment, out: Path) -> None:
         for index, clips in enumerate(by_speaker(shard.clips).values()):
             shards.append([Shard(clips, {})])
             alignments.append([alignment._replace(labels=alignment.labels[edges[index] : edges[index + 1]])])
-    tree = RegressionTree.build(model.gmm, config.depth)
-    found = trainer.jobs.map(lambda own, known: adapt_speaker(own, model, tree, config, known)[0], shards, alignments)
+    found = trainer.jobs.map(lambda own, known: adapt_to_speaker(own, model, config, known), shards, alignments)
     save_speakers(out / "mllr.npz", {str(index): transform for index, transform in enumerate(found)})
 
 

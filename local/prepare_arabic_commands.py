@@ -7,6 +7,7 @@ import re
 from itertools import cycle
 from pathlib import Path
 
+import click
 from common import find_corpus, prepare_command, utterance, write_corpus
 
 from asrkit.cli import main
@@ -44,7 +45,8 @@ def _read_list(corpus: Path, name: str) -> list[tuple[int, Utterance]]:
 
 
 @prepare_command
-def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int) -> None:
+@click.option("--other-half", is_flag=True, help="Each speaker enrols on the words that they otherwise do not.")
+def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int, other_half: bool) -> None:
     """Write Arabic Speech Commands into OUT, with the authors' split of speakers.
 
     Each speaker enrols on half of the words, in rounds 1 to 5; dev and test hold all words, in rounds 6 to 10.
@@ -55,6 +57,8 @@ def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int) -
     sets: dict[str, list[Utterance]] = {name: [] for name in (*LISTS, "adapt")}
     lexicon = read_lexicon(Path(__file__).with_name("arabic_commands_lexicon.txt"))
     halves = [{(word,) for word in sorted(lexicon)[first::2]} for first in (0, 1)]
+    if other_half:
+        halves.reverse()
     for name, listing in LISTS.items():
         recordings = _read_list(corpus, listing)
         enrolled = dict(zip(sorted({item.speaker for _, item in recordings}), cycle(halves)))

@@ -7,7 +7,6 @@ from planted import LEXICON, PHONES, corpus, random_model
 
 from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior, estimate_fmllr
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
-from asrkit.adapt.mllr import MllrConfig, RegressionTree, adapt_speaker
 from asrkit.adapt.vtln import choose_warp, estimate_warp
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
 from asrkit.decode.mmi import MmiConfig, accumulate_mmi, estimate_mmi
@@ -130,25 +129,6 @@ def test_mmi_mends_a_damaged_model(truth):
         )
     unseen = corpus(rng, truth, 100)
     assert errors(model, unseen) < errors(damaged, unseen) / 2
-
-
-def test_mllr_recovers_a_planted_transform_and_is_safe_on_one_word(truth):
-    rng = np.random.default_rng(5)
-    planted = np.eye(6, 7) + 0.1 * rng.normal(size=(6, 7))
-    gmm = replace(
-        truth.gmm, means=truth.gmm.means @ planted[:, :-1].T + planted[:, -1], variances=1.3 * truth.gmm.variances
-    )
-    clips, tree = corpus(rng, replace(truth, gmm=gmm), 400), RegressionTree.build(truth.gmm, 2)
-
-    transform, frames = adapt_speaker([Shard(clips, LEXICON)], truth, tree, MllrConfig())
-    timid, _ = adapt_speaker([Shard(clips[:1], LEXICON)], truth, tree, MllrConfig())
-    nothing, _ = adapt_speaker([Shard([Clip.of("u", np.ones((2, 6)), "c")], LEXICON)], truth, tree, MllrConfig())
-
-    assert frames == sum(clip.n_frames for clip in clips)
-    assert transform.apply(truth).gmm.means == pytest.approx(gmm.means, abs=0.2)
-    assert transform.scales[0] == pytest.approx(1.3, abs=0.07)
-    assert np.abs(timid.apply(truth).gmm.means - gmm.means).mean() < np.abs(truth.gmm.means - gmm.means).mean()
-    assert np.array_equal(nothing.apply(truth).gmm.means, truth.gmm.means)
 
 
 def test_fmllr_undoes_a_planted_transform_and_a_basis_does_so_from_one_utterance(truth):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from asrkit.adapt.mllr import MllrConfig, MllrTransform, RegressionTree, adapt_speaker
+from asrkit.adapt.mllr import MllrConfig, MllrTransform, adapt_to_speaker
 from asrkit.decode.decoder import DecodeConfig, Decoder, decode_shard
 from asrkit.jobs import Jobs
 from asrkit.model.acoustic import AcousticModel
@@ -47,11 +47,9 @@ def supervised(split: Split, task: Task, words: int) -> Done:
         trainer.announce(f"Adapting to {words} words a speaker")
         model, sets = load_model(trainer.base), enrolment_sets(split, words)
         shards = [make_shards(clips, split.corpus.lexicon) for clips in sets.values()]
-        tree = RegressionTree.build(model.gmm, config.depth)
-        adapted = dict(
-            zip(sets, trainer.jobs.map(adapt_speaker, shards, model=model, tree=tree, config=config), strict=True)
+        transforms = dict(
+            zip(sets, trainer.jobs.map(adapt_to_speaker, shards, model=model, config=config), strict=True)
         )
-        transforms = {speaker: transform for speaker, (transform, _) in adapted.items()}
         identity = MllrTransform.identity(model.gmm)
         save_speakers(
             folder / SPEAKERS_FILE, {name: transforms.get(name, identity) for name in sorted(split.test.speakers)}
@@ -67,11 +65,10 @@ def _adapt_to_hypotheses(
     model: AcousticModel,
     decoder: Decoder,
     decode: DecodeConfig,
-    tree: RegressionTree,
     config: MllrConfig,
 ) -> MllrTransform:
     alignments = [decode_shard(shard, model, decoder, decode).alignment for shard in shards]
-    return adapt_speaker(shards, model, tree, config, alignments)[0]
+    return adapt_to_speaker(shards, model, config.unsupervised(), alignments)
 
 
 def unsupervised(test: Sequence[Clip], test_key: str, task: Task, decode: DecodeConfig) -> Done:
@@ -81,8 +78,7 @@ def unsupervised(test: Sequence[Clip], test_key: str, task: Task, decode: Decode
     def make(folder: Path) -> None:
         trainer.announce("Adapting without transcripts")
         base, speakers = recognizer_of(trainer.base, task.scored, task, decode), by_speaker(test)
-        tree = RegressionTree.build(base.model.gmm, config.depth)
-        shared = {"model": base.model, "decoder": base.decoder, "decode": decode, "tree": tree, "config": config}
+        shared = {"model": base.model, "decoder": base.decoder, "decode": decode, "config": config}
         transforms = trainer.jobs.map(_adapt_to_hypotheses, [blind_shards(own) for own in speakers.values()], **shared)
         save_speakers(
             folder / SPEAKERS_FILE, dict(zip(speakers, progress(transforms, "MLLR", len(speakers)), strict=True))

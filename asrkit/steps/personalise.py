@@ -50,6 +50,8 @@ def personalise(
 ) -> Recognizer:
     """Adapt to one speaker's items. A system that adapts its frames goes on doing so, from this speaker's transform."""
     speaker = items[0].utterance.speaker
+    if any(item.utterance.words is None for item in items):
+        config = config.unsupervised()
     loaded = _with_transcripts(load_inputs(items, recognizer, audio, jobs), recognizer, jobs)
     spelled = spell_transcripts(loaded, recognizer, lexicon_file)
     loaded, lexicon = with_headwords(loaded, spelled)
