@@ -148,3 +148,15 @@ def test_a_model_that_has_lost_words_is_refused(model, tmp_path):
     shutil.rmtree(tmp_path / "model")
     replace(model, grammar=Grammar(uniform_ngram([*model.lexicon, "NEVER"]))).save(tmp_path / "model")
     assert "NEVER" in Recognizer.load(tmp_path / "model").grammar.ngram.words
+
+
+def test_a_whole_word_model_may_know_fewer_words_than_its_grammar(model, tmp_path):
+    own = [f"w{number}p0" for number in range(len(model.model.phones) - 1)]
+    lexicon = {phone.upper(): [Pronunciation((phone,))] for phone in own}
+    grammar = Grammar(uniform_ngram([*lexicon, "UNTRAINED"]), isolated=True)
+    Recognizer(replace(model.model, phones=("SIL", *own)), lexicon, grammar).save(tmp_path)
+    (tmp_path / "graph.npz").unlink()
+    assert Recognizer.load(tmp_path).lexicon == lexicon
+    (tmp_path / "lexiconp.txt").write_text("W0P0 1.0 w0p0")
+    with pytest.raises(AsrkitError, match="damaged"):
+        Recognizer.load(tmp_path)
