@@ -196,10 +196,11 @@ ENGLISH = {
 def test_known_words_and_numbers_need_no_model(monkeypatch):
     monkeypatch.delattr(pronounce, "cached_g2p")
     lexicon = lexicon_of(ENGLISH, lambda word: ENGLISH[word].split())
-    found = pronounce_words(["Two", "two-four", "1984", "[two]", "</s>"], lexicon, count=2)
+    found = pronounce_words(["Two", "two-four", "2-4,", "1984", "[two]", "</s>"], lexicon, count=2)
     expected = {
         "Two": ["TWO"],
         "two-four": ["TWO FOUR"],
+        "2-4,": ["TWO FOUR"],
         "1984": ["NINETEEN EIGHTY FOUR", "ONE THOUSAND NINE HUNDRED AND EIGHTY FOUR"],
     }
     assert {word: [" ".join(entry.phones) for entry in entries] for word, entries in found.items()} == {

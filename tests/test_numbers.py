@@ -26,6 +26,9 @@ def readings(token, language="en"):
         ("2nd", "en", ["second"]),
         ("21ST", "en", ["twenty first"]),
         ("50%", "en", ["fifty percent"]),
+        ("$1", "en", ["one dollar"]),
+        ("£3.50", "en", ["three pounds fifty", "three fifty", "three pounds and fifty pence"]),
+        ("1980s", "en", ["nineteen eighties"]),
         ("007", "en", ["zero zero seven", "oh oh seven", "seven"]),
         ("२१", "en", ["twenty one"]),
         ("٣", "ar", ["ثلاثة"]),
@@ -51,7 +54,9 @@ def test_a_year_is_likelier_than_an_amount_only_among_recent_years():
     assert "nineteen eighty four" not in readings("1,984")
 
 
-@pytest.mark.parametrize("token", ["", "-", "%", ".", "two", "3d", "4h", "2th", "1,2,3", "1.2.3", "1e5", "²", "a1"])
+@pytest.mark.parametrize(
+    "token", ["", "-", "%", "$", ".", "two", "3d", "4h", "2th", "1,2,3", "1.2.3", "1e5", "²", "a1"]
+)
 def test_other_tokens_have_no_reading(token):
     assert readings(token) == []
 

@@ -18,7 +18,8 @@ _READING_DECAY = 0.5
 _VARIANT_DECAY = 0.1
 _MAX_LETTERS = 200
 _MARKER = re.compile(r"<.+>|\[.+\]|\{.+\}")
-_JOINERS = re.compile(r"[-‐‑–—_/]+")
+_JOINERS = re.compile(r"[-‐‑–—_]+")
+_PUNCTUATION = '.,;:!?"“”„«»'
 _NUMBER_OR_LETTERS = re.compile(r"\d+(?:[.,]\d+)*%?|[^\W\d_][^-\d]*")
 
 
@@ -42,8 +43,8 @@ def pronounce_words(words: Iterable[str], lexicon: Lexicon, count: int = 1, lang
             return []
         if has_digit(word) and (readings := read_number(word, number_language())):
             return _pronounce_readings(readings, pronounce, count)
-        parts = _JOINERS.split(word)
-        if all(fold(part) in known for part in parts):
+        parts = _JOINERS.split(word.strip(_PUNCTUATION))
+        if parts != [word] and all(fold(part) in known or part.isdecimal() for part in parts):
             return _pronounce_readings([parts], pronounce, count)
         if any(map(str.isalpha, word)):
             if guesses := model().guess(word, count):

@@ -52,6 +52,7 @@ _PERCENT = {
     "uk": ["{} відсотків", "{} відсотки", "{} відсоток"],
     "vi": ["{} phần trăm"],
 }
+_CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
 _SIGNS = str.maketrans("٫٬٪％−", ".,%%-")
 
 
@@ -103,7 +104,8 @@ def _has_number(known: set[str], number: int, language: str) -> bool:
 def read_number(token: str, language: str | None) -> list[Reading]:
     """The ways to say a token such as 21, 1,200, 3.5, -4, 2nd or 50%, in lower case and likeliest first.
 
-    There are none if it is no number, if `language` is None, or if num2words cannot say it in that language.
+    English also has prices and decades. There are none if it is no number, if `language` is None, or if
+    num2words cannot say it in that language.
     """
     if language is None:
         return []
@@ -113,6 +115,11 @@ def read_number(token: str, language: str | None) -> list[Reading]:
         amounts = _read_amount(text.strip("%"), language)
         patterns = _PERCENT.get(_base(language), [])
         readings = [tuple(pattern.format(" ".join(amount)).split()) for amount in amounts for pattern in patterns]
+    elif _base(language) == "en" and text[:1] in _CURRENCIES:
+        readings = _read_english_price(text[1:], _CURRENCIES[text[0]])
+    elif _base(language) == "en" and (decade := re.fullmatch(r"(?:'|’)?([1-9]0|[12][0-9]{2}0)['’]?s", text)):
+        *start, last = _spell(int(decade[1]), language, "year")
+        readings = [(*start, re.sub("y$", "ie", last) + "s")]
     else:
         readings = _read_ordinal(text, language) + _read_bare_digits(text.removesuffix("."), language)
         readings = readings or _read_amount(text.removesuffix("."), language)
@@ -205,6 +212,19 @@ def _read_amount(text: str, language: str) -> list[Reading]:
                 return _read_decimal(whole or "0", found[2], language)
             return _read_cardinal(whole, language) if whole else []
     return []
+
+
+def _read_english_price(text: str, unit: str) -> list[Reading]:
+    whole, cents = text, ""
+    if found := re.fullmatch(r"(.+)\.([0-9]{2})", text):
+        whole, cents = found[1], found[2].lstrip("0")
+    unit += "" if whole == "1" else "s"
+    amounts = _read_amount(whole, "en")
+    if not cents:
+        return [(*amount, unit) for amount in amounts]
+    rest, coin = _spell(int(cents), "en"), "pence" if unit.startswith("pound") else "cents"
+    endings = [(unit, *rest), rest, (unit, "and", *rest, coin)]
+    return [amount + ending for amount in amounts for ending in endings]
 
 
 def _read_decimal(whole: str, fraction: str, language: str) -> list[Reading]:
