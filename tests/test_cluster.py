@@ -20,8 +20,7 @@ from asrkit.jobs import open_jobs
 
 dask = pytest.importorskip("dask", reason="the cluster extra is not installed")
 distributed = pytest.importorskip("distributed")
-pytest.importorskip("dask_jobqueue")  # Its defaults must be loaded before a test overrides one.
-workers = pytest.importorskip("asrkit.jobs.workers")
+workers = pytest.importorskip("asrkit.jobs.workers")  # It loads the queues' defaults, which tests override.
 
 
 @pytest.fixture(scope="module")
@@ -224,6 +223,11 @@ def test_a_refused_submission_gives_the_queues_reason(queue, asrkit, tiny_corpus
         "invalid account"
         in asrkit("stage", 0, tmp_path / "work", *options, ok=False, env=environment, timeout=60).stderr
     )
+
+
+def test_ctrl_c_keeps_its_meaning():
+    script = "import signal as s; s.signal(2, print); import asrkit.jobs.cluster; assert s.getsignal(2) is print"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_missing_extra_is_named(tmp_path):

@@ -16,10 +16,17 @@ from typing import Any
 
 import dask
 from dask.utils import parse_bytes
-from dask_jobqueue.sge import SGEJob
-from dask_jobqueue.slurm import SLURMJob
 
 from asrkit.errors import AsrkitError
+
+# Importing dask-jobqueue makes Ctrl-C end the program at once with status 0, as if it had succeeded.
+_handler = signal.getsignal(signal.SIGINT)
+try:
+    from dask_jobqueue.sge import SGEJob
+    from dask_jobqueue.slurm import SLURMJob
+finally:
+    if signal.getsignal(signal.SIGINT) is not _handler:
+        signal.signal(signal.SIGINT, _handler)
 
 QUEUES: dict[str, Any] = {"slurm": SLURMJob, "sge": SGEJob}
 # Dask serves HTTP even with no dashboard, and by default on every interface.
