@@ -1,8 +1,12 @@
+import dataclasses
 import errno
 import gzip
 import hashlib
 import io
 import random
+import shutil
+import ssl
+import subprocess
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -172,3 +176,19 @@ def test_links_are_left_out(server, tmp_path):
     server.body = link.tobuf() + gzip.decompress(server.body)
     assert not (download(server.archive, tmp_path / "downloads") / "wav").is_symlink()
     assert not (tmp_path / "a b.wav").exists()
+
+
+def test_https_trusts_the_certificates_of_certifi_and_no_stranger(server, tmp_path, monkeypatch):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=test", "-keyout", key]
+    command += ["-out", certificate, "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    archive = dataclasses.replace(server.archive, url=server.archive.url.replace("http:", "https:"))
+    assert_refused(archive, tmp_path / "downloads", "certificate verify failed")
+    monkeypatch.setattr("certifi.where", lambda: str(certificate))
+    assert (download(archive, tmp_path / "downloads") / "list.txt").exists()

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -191,11 +192,17 @@ def _fetch_rest(url: str, stream: IO[bytes]) -> None:
             stream.write(block)
 
 
+@cache
+def _tls_context(bundle: str) -> ssl.SSLContext:
+    """The system's certificates, which cover a site's own proxy, and the bundle's, for a Python that has none."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(bundle)
+    return context
+
+
 def _request(url: str, start: int) -> http.client.HTTPResponse | None:
     """Ask for the bytes from `start` on. None if there are no more."""
-    # The system's certificates cover a site's own proxy, and certifi's cover a Python that has none.
-    context = ssl.create_default_context()
-    context.load_verify_locations(certifi.where())
+    context = _tls_context(certifi.where())
     request = urllib.request.Request(url, headers={"Range": f"bytes={start}-"} if start else {})
     try:
         return urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS, context=context)
