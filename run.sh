@@ -4,7 +4,8 @@
 #   ./run.sh [--recipe NAME] [options]
 #   ./run.sh --recipe custom --train-dir DIR --test-dir DIR --lexicon FILE [options]
 #
-#   --recipe NAME      demo (the default), an4, arabic-commands, librispeech, librispeech-an4, timit or custom
+#   --recipe NAME      demo (the default), an4, arabic-commands, librispeech, librispeech-words, librispeech-an4,
+#                      timit or custom
 #   --corpus-dir DIR   the corpus's top folder, in place of a download (--an4-dir for librispeech-an4's second)
 #   --work-dir DIR     where everything is written (work/NAME)
 #   --stage N          redo stage N and what follows
@@ -13,6 +14,10 @@
 #   --folds K          test every speaker once, in K folds
 #   --cmn none|utt|spk remove the mean not at all, by utterance (the default) or by speaker
 #   --seed N           of all random choices (0)
+#   --seeds N          train N times, so that intervals and tests allow for the seed
+#   --sweep KEY=A,B    try each value of a setting, such as transforms.mhlda_dim=30,33; may be repeated
+#   --front-end NAME   in place of MFCCs
+#   --plugin FILE      a Python file of yours that registers transforms or front ends
 #   --config FILE      TOML settings; `asrkit settings` lists them
 #   --nj N             threads, or a cluster's workers (all cores)
 #   --cluster WHERE    local, slurm, sge or a Dask scheduler's address
@@ -20,7 +25,7 @@
 #   --source WHICH     audio (the default) or features, where a data directory has wav.scp and feats.scp
 #   --channel N        of audio that has several, from 0 (the first with speech)
 #
-#   For custom, also: --dev-dir DIR, --adapt-dir DIR, --lm ARPA, and --letters in place of --lexicon.
+#   For custom, also: --dev-dir DIR, --adapt-dir DIR, --lm ARPA, --words FILE, and --letters in place of --lexicon.
 #
 #   Stages: 0 data, 1 features, 2 base, 3 transforms, 4 their models, 5 adaptation, 6 results, 7 export.
 set -euo pipefail
@@ -39,7 +44,7 @@ while (($#)); do
     -h | --help) exec sed -n '2,/^set /s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" ;;
     --allow-pipes | --letters) options+=("$1") shown+=("$1") && shift && continue ;;
     --recipe | --work-dir | --stage | --stop-stage | --corpus-dir | --an4-dir | --seed | --systems | --folds | --cmn) ;;
-    --source | --channel) ;;
+    --source | --channel | --seeds | --sweep | --front-end | --plugin | --words) ;;
     --config | --nj | --cluster | --train-dir | --test-dir | --dev-dir | --adapt-dir | --lexicon | --lm) ;;
     *) fail "unknown option $1. See ./run.sh --help." ;;
   esac
@@ -53,13 +58,13 @@ while (($#)); do
     --stop-stage) last=$value ;;
     --seed) corpus_options+=(--seed "$value") options+=(--seed "$value") ;;
     --corpus-dir | --an4-dir) corpus_options+=("$option" "$value") ;;
-    --*-dir | --lexicon | --lm) data_options+=("$option" "$value") ;;
+    --*-dir | --lexicon | --lm | --words) data_options+=("$option" "$value") ;;
     --cluster) extras=cluster options+=(--cluster "$value") ;;
     *) options+=("$option" "$value") ;;
   esac
   # Results are for sharing, so they record no folders and no hosts.
   value=$(basename -- "$value")
-  [[ $value != *[^[:alnum:]_.,+-]* ]] || value=$(printf %q "$value")
+  [[ $value != *[^[:alnum:]_.,+=-]* ]] || value=$(printf %q "$value")
   [[ $option == --work-dir || $option == --cluster ]] || shown+=("$option" "$value")
 done
 [[ ${first:-0} == [0-7] && $last == [0-7] ]] || fail "--stage and --stop-stage take 0 to 7."
@@ -83,6 +88,7 @@ prepare_corpus() {
   data_options=(--lexicon "$out/lexicon.txt")
   for name in train dev test adapt; do [[ ! -d $out/$name ]] || data_options+=("--$name-dir" "$out/$name"); done
   [[ ! -f $out/lm.arpa ]] || data_options+=(--lm "$out/lm.arpa")
+  [[ ! -f $out/words.txt ]] || data_options+=(--words "$out/words.txt")
   [[ ! -f $out/score_map.txt ]] || data_options+=(--score-map "$out/score_map.txt")
 }
 finish() { :; }
@@ -93,16 +99,9 @@ mkdir -p -- "$work"
 exec 9<"$work"
 asrkit claim ${options[@]+"${options[@]}"} -- "$work" 9
 prepare
-run_stages() {
-  asrkit stage --lock 9 --recipe "$recipe" --command "${shown[*]}" --config "$root/conf/$recipe.toml" ${first:+--redo} \
-    "${data_options[@]}" ${options[@]+"${options[@]}"} --until "$2" -- "$1" "$work"
-}
-if [[ $extras == cluster ]]; then
-  # One process holds the workers through all stages, so that they wait in the queue once.
-  run_stages "${first:-0}" "$last"
-else
-  for ((stage = ${first:-0}; stage <= last; stage++)); do run_stages "$stage" "$stage"; done
-fi
+# One process runs all stages, so that it starts once, and a cluster's workers wait in their queue once.
+asrkit stage --lock 9 --recipe "$recipe" --command "${shown[*]}" --config "$root/conf/$recipe.toml" ${first:+--redo} \
+  "${data_options[@]}" ${options[@]+"${options[@]}"} --until "$last" -- "${first:-0}" "$work"
 if ((last >= 6)); then
   echo "The report is $work/report.html" >&2
   asrkit table -- "$work"

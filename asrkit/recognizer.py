@@ -83,6 +83,15 @@ def adapt_to_hypotheses(
     return shard, model
 
 
+def speaker_adapted(
+    model: AcousticModel, adaptation: FrameAdaptation | None, transform: MllrTransform
+) -> tuple[AcousticModel, FrameAdaptation | None]:
+    """A system with a speaker's MLLR transform applied to the model of its last pass."""
+    if adaptation:
+        return model, replace(adaptation, model=transform.apply(adaptation.model))
+    return transform.apply(model), None
+
+
 def recognise_shard(
     shard: Shard,
     model: AcousticModel,
@@ -139,7 +148,8 @@ class Recognizer:
         if not self.speakers or speaker not in self.speakers:
             known = ", ".join(list(self.speakers or ["none"])[:20])
             raise AsrkitError(f"The model has no transform for speaker {speaker}. Its speakers: {known}.")
-        return replace(self, model=self.speakers[speaker].apply(self.model), speakers=None)
+        model, adaptation = speaker_adapted(self.model, self.adaptation, self.speakers[speaker])
+        return replace(self, model=model, adaptation=adaptation, speakers=None)
 
     def recognise(self, shard: Shard) -> Recognition:
         return recognise_shard(shard, self.model, self.decoder, self.decode, self.adaptation)

@@ -20,7 +20,7 @@ from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
 from asrkit.features import augment
 from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig, compute_mfcc
-from asrkit.features.perturbation import Perturbation as Copy
+from asrkit.features.perturbation import Perturbation
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig, AudioSource, read_audio
 from asrkit.jobs import Jobs
@@ -33,12 +33,12 @@ from asrkit.model.shards import Clip, Shard, Transforms, make_shards
 from asrkit.model.statistics import class_stats, environment_stats
 from asrkit.model.train import TrainConfig, Training, total, train
 from asrkit.scoring import Score, compare, score
-from asrkit.steps.estimate import environment_numbers
+from asrkit.training.transforms import environment_numbers
 from asrkit.transforms.hlda import Estimate, estimate_hlda
 from asrkit.transforms.hlda_config import HldaConfig
 
 RATE = 16000
-COPIES = (Copy(warp=0.9), Copy(warp=1.1), Copy(snr_db=15), Copy(rt60=0.4))
+COPIES = (Perturbation(warp=0.9), Perturbation(warp=1.1), Perturbation(snr_db=15), Perturbation(rt60=0.4))
 SCHEDULE = TrainConfig(passes=8)  # Shorter than the recipe's, for every row alike.
 DECODE = DecodeConfig(lm_weight=10, beam=170)
 JOBS = Jobs()
@@ -133,7 +133,7 @@ def command(corpus: Path, noises: tuple[str, ...], every: int) -> None:
     trained, dev = ([item for item in utterances if (item.speaker in held) == wanted] for wanted in (False, True))
 
     def copy_clips(number: int) -> list[Clip]:
-        copy, mark = (COPIES[number - 1], f"~{number}") if number else (Copy(), "")
+        copy, mark = (COPIES[number - 1], f"~{number}") if number else (Perturbation(), "")
         matrices = all_features(trained, MfccConfig(), AudioConfig(), JOBS, copy)
         return [Clip.of(u.id + mark, m, u.words, u.speaker + mark) for u, m in zip(trained, matrices, strict=True)]
 

@@ -21,7 +21,7 @@ from beside_kaldi import Comparison, Row
 from measure import ROOT, measure, versus
 
 from asrkit.phone_pairs import Tokens
-from asrkit.steps.settings import PAPER_SYSTEMS
+from asrkit.recipe.settings import PAPER_SYSTEMS
 
 BESIDE_KALDI = ("mfcc", "mono", "adaptation", "tied", "sat", "decoding")
 WORK = (*BESIDE_KALDI, "transforms", "recipes", "whole-word", "scale", "aligner", "phone-pairs", "kernels", "demo")

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import click
 
-from asrkit.data.datadir import Utterance, write_data_dir
+from asrkit.data.datadir import TABLES_RECORD, Utterance, write_data_dir
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import AudioSource
 from asrkit.io.download import Archive, download
-from asrkit.io.files import read_lines, write_text
+from asrkit.io.files import read_lines
+from asrkit.io.owned import OwnedFiles
 from asrkit.lang.lexicon import Lexicon, format_lexicon
 from asrkit.progress import log
 
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
-_MANIFEST = ".prepared"
-_MANIFEST_HEADER = "asrkit prepared files, version 1"
+_RECORD = ".prepared"
+_SETS = ("train", "dev", "test", "adapt")
 
 
 def prepare_command(function: Callable[..., None]) -> click.Command:
@@ -63,28 +64,21 @@ def write_corpus(
     if empty := [name for name, utterances in sets.items() if not utterances]:
         raise AsrkitError(f"The corpus has no utterances for the {empty[0]} set. Check that --corpus-dir is complete.")
     texts = {"lexicon.txt": format_lexicon(lexicon, probabilities=False), **(others or {})}
-    manifest = out / _MANIFEST
-    earlier = set(text_of(manifest).splitlines()[1:]) if manifest.exists() else set()
-    if foreign := [name for name in texts if name not in earlier and (out / name).exists()]:
-        raise AsrkitError(f"{out}: already holds {foreign[0]}, not written by asrkit. Name another folder.")
+    owned = OwnedFiles(out, _RECORD)
+    owned.check(texts)
     for name, utterances in sets.items():
         write_data_dir(out / name, utterances)
-    for name in sorted(earlier - {*sets, *texts}, reverse=True):  # A folder's files come before the folder.
-        if out.resolve() in (out / name).resolve().parents:
-            _remove(out / name)
-    write_text(manifest, "\n".join([_MANIFEST_HEADER, *sets, *texts, ""]))
-    for name, text in texts.items():
-        write_text(out / name, text)
+    owned.write(texts)
+    for record in out.glob(f"*/{TABLES_RECORD}"):
+        if record.parent.name in _SETS and record.parent.name not in sets:
+            _remove_set(record.parent)
     sizes = (f"{name} {len(items)} ({len({item.speaker for item in items})})" for name, items in sets.items())
     log.info(f"Utterances (speakers): {', '.join(sizes)}")
 
 
-def _remove(path: Path) -> None:
-    """Remove a file, or our tables in a data directory and then the directory if nothing else is in it."""
-    if not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    write_data_dir(path, [])
-    if list(path.iterdir()) == (records := list(path.glob(".asrkit-tables"))):
-        records[0].unlink()
-        path.rmdir()
+def _remove_set(folder: Path) -> None:
+    """Remove our tables in a data directory, and then the directory if nothing else is in it."""
+    write_data_dir(folder, [])
+    if list(folder.iterdir()) == [folder / TABLES_RECORD]:
+        (folder / TABLES_RECORD).unlink()
+        folder.rmdir()

@@ -9,12 +9,12 @@ from pathlib import Path
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be limited.
 from threadpoolctl import threadpool_limits
 
+from asrkit.corpus.config import CorpusFiles
 from asrkit.data.datadir import read_data_dir, write_data_dir
 from asrkit.jobs import Jobs
-from asrkit.steps.corpus import Inputs
-from asrkit.steps.settings import load_settings
-from asrkit.steps.stages import Recipe
-from asrkit.steps.work import Work
+from asrkit.recipe.settings import load_settings
+from asrkit.recipe.stages import Recipe
+from asrkit.workdir.steps import WorkDir
 
 ROOT = Path(__file__).parents[1]
 QUICK = Path(__file__).with_name("quick.toml")
@@ -23,7 +23,7 @@ ENVIRONMENT = os.environ | {"ASRKIT_PYTHON": sys.executable}
 
 def inputs_of(corpus, sets=("train", "dev", "test"), lm=None, **others):
     lexicon = others.pop("lexicon", corpus / "lexicon.txt")
-    return Inputs({name: corpus / name for name in sets} | others, lexicon, lm)
+    return CorpusFiles({name: corpus / name for name in sets} | others, lexicon, lm)
 
 
 def options_of(inputs):
@@ -31,11 +31,11 @@ def options_of(inputs):
     return [*folders, "--lexicon", inputs.lexicon, "--config", QUICK]
 
 
-def run(work, inputs, stage=5, jobs=None, redo=False, **settings):
+def run(work, inputs, stage=5, jobs=None, redo=False, given=(), **settings):
     """Run a stage and those before it, as the command does."""
-    recipe = Recipe(inputs, load_settings([QUICK], settings), Work(work, stage, redo), jobs or Jobs(2))
+    recipe = Recipe(inputs, load_settings([QUICK], settings), WorkDir(work), jobs or Jobs(2), given)
     with threadpool_limits(1):
-        recipe.run()
+        recipe.run(stage, stage, redo)
     return recipe
 
 
@@ -43,7 +43,8 @@ def decode(work, inputs, **options):
     """Each system's hypotheses. This spares the time that a report's plots take."""
     recipe = run(work, inputs, **options)
     with threadpool_limits(1):
-        return {system.name: experiment.hypotheses(system) for experiment, system in recipe.systems()}
+        (experiment,) = recipe.grid
+        return {name: experiment.test.hypotheses(experiment.tuned(name).system) for name in recipe.buildable}
 
 
 def shell(*arguments, ok=True, root=ROOT, **options):

@@ -22,24 +22,25 @@ from asrkit.errors import AsrkitError
 from asrkit.io.archives import read_matrices
 from asrkit.io.audio import AudioSource
 from asrkit.jobs import Jobs
-from asrkit.steps.work import Work, claim
+from asrkit.workdir.lock import claim
+from asrkit.workdir.steps import WorkDir
 
 
 @pytest.fixture
 def redone(monkeypatch):
     """A function that gives the steps run since it was last called."""
-    names, original = [], Work._run
+    names, original = [], WorkDir._run
 
-    def recorded(self, record, name, *rest):
+    def recorded(self, key, name, *rest):
         names.append(name)
-        return original(self, record, name, *rest)
+        return original(self, key, name, *rest)
 
     def take():
         taken, names[:] = Counter(names), []
         assert max(taken.values(), default=1) == 1, taken
         return set(taken)
 
-    monkeypatch.setattr(Work, "_run", recorded)
+    monkeypatch.setattr(WorkDir, "_run", recorded)
     return take
 
 
@@ -91,7 +92,7 @@ def test_a_crash_between_any_two_renames_leaves_nothing_stale(tmp_path, monkeypa
             for name in names:
                 (folder / name).write_text(names)
 
-        return {path.name: path.read_text() for path in Work(root, 0).step(0, "exp", names, make).folder.iterdir()}
+        return {path.name: path.read_text() for path in WorkDir(root).step("exp", names, make).folder.iterdir()}
 
     def failing(rename, calls, last):
         def renamed(*arguments):
@@ -188,7 +189,7 @@ def test_a_change_redoes_what_depends_on_it(tiny_corpus, tmp_path, redone):
     shutil.copy(tiny_corpus / "lexicon.txt", lexicon)
     inputs, settings = inputs_of(tiny_corpus, lm=lm, lexicon=lexicon, **sets), {"systems": ["base", "hlda"]}
     decoding = {"hyp/base", "hyp/hlda"}
-    hlda = {"train/transform-hlda", "train/hlda-diagonal", "hyp/hlda"}
+    hlda = {"train/transform-hlda", "train/hlda", "hyp/hlda"}
     training = {"train/base"} | hlda | decoding
     watched = training | {f"data/{name}/feats" for name in ("train", "dev", "test")}
 

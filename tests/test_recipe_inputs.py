@@ -13,12 +13,12 @@ import pytest
 import soundfile
 from recipe_runs import decode, inputs_of, options_of, results, rewrite, run, transcripts, wrong_share
 
+from asrkit.corpus.config import CorpusFiles
 from asrkit.data.datadir import read_data_dir, write_data_dir
 from asrkit.errors import AsrkitError
 from asrkit.io.archives import read_matrices, write_archive
 from asrkit.io.audio import AudioSource
 from asrkit.recognizer import Recognizer
-from asrkit.steps.corpus import Inputs
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_unknown_words(tiny_corpus, tmp_path):
     inputs = inputs_of(tiny_corpus, lexicon=lexicon)
     assert ("MOON",) not in decode(work, inputs)["base"].values()
     assert "MOON" in (work / "data/unknown_words_train.tsv").read_text()
-    kept = run(work, inputs, 0, corpus={"unknown_words": "skip"}).experiments[0].split.train.clips
+    kept = run(work, inputs, 0, corpus={"unknown_words": "skip"}).grid.firsts[0].split.train
     assert {c.id for c in kept} == {
         k for k, words in transcripts(tiny_corpus / "train/text").items() if "MOON" not in words
     }
@@ -172,7 +172,7 @@ def test_tuning_on_the_test_set_is_refused(tiny_corpus, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on a process's memory")
 @pytest.mark.parametrize(
     ("excess", "message"),
-    [("audio", "segments"), ("frames", "at most 30"), ("columns", "at most 512"), ("words", "limit is 200,000")],
+    [("audio", "segments"), ("frames", "at most 30"), ("columns", "at most 1,024"), ("words", "limit is 200,000")],
 )
 def test_limits_are_refused_under_a_memory_cap(asrkit, tiny_corpus, tmp_path, excess, message):
     inputs, options = inputs_of(tiny_corpus, ("train", "test")), []
@@ -189,9 +189,9 @@ def test_limits_are_refused_under_a_memory_cap(asrkit, tiny_corpus, tmp_path, ex
         words = [f"w{number}" for number in range(200_001)]
         lexicon = tmp_path / "lexicon.txt"
         lexicon.write_text(inputs.lexicon.read_text() + "".join(f"{word} B\n" for word in words))
-        inputs, options = Inputs(inputs.sets, lexicon), ["--lm", unigram(tmp_path / "lm.arpa", words)]
+        inputs, options = CorpusFiles(inputs.sets, lexicon), ["--lm", unigram(tmp_path / "lm.arpa", words)]
     else:
-        matrix = np.ones((31 * 6000, 1) if excess == "frames" else (10, 513), np.float32)
+        matrix = np.ones((31 * 6000, 1) if excess == "frames" else (10, 1025), np.float32)
         inputs.sets["train"] = inputs.sets["test"] = feature_dir(
             tmp_path / "given", read_data_dir(tiny_corpus / "train")[:1], [matrix]
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace as changed
+from msgspec import structs
 
 from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
@@ -43,9 +43,9 @@ def train_adaptively(
 
     The speaker-independent model that this starts from serves for a first pass: their Gaussians still correspond.
     """
-    prior, brief = FmllrPrior.plain(model), changed(config, updates=1)
+    prior, brief = FmllrPrior.plain(model), structs.replace(config, updates=1)
     # Asking for one Gaussian a state splits none.
-    schedule = changed(train_config, passes=1, updates=2, mixtures=1, silence_mixtures=0)
+    schedule = structs.replace(train_config, passes=1, updates=2, mixtures=1, silence_mixtures=0)
     alignments = jobs.keep(align_shard, shards, model=model, beam=train_config.beam)
     for _ in range(config.training_rounds):
         shards = jobs.keep(adapt_shard, shards, alignments, adaptation=FrameAdaptation(model, prior, brief, True))

@@ -15,12 +15,13 @@ from typing import NamedTuple
 from asrkit.data.faults import Fault, Unread, Unreadable, keyed_lines, raise_fatal
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import PIPE_REFUSAL, AudioSource, Source
-from asrkit.io.files import read_lines, write_text
+from asrkit.io.files import read_lines
+from asrkit.io.owned import OwnedFiles
 from asrkit.progress import log
 
 DEFAULT_FRAME_SHIFT = 0.01  # Of a feats.scp with no `frame_shift` file, as in Kaldi.
 ARCHIVE_POSITION = re.compile(r"(:\d+)?(\[[\d:, ]*\])?$")
-_WRITTEN, _WRITTEN_VERSION = ".asrkit-tables", "version-1"
+TABLES_RECORD = ".asrkit-tables"
 
 
 class Utterance(NamedTuple):
@@ -301,17 +302,12 @@ def _check_ids(ordered: list[Utterance], check_order: bool) -> None:
 
 def _replace_tables(path: Path, tables: dict[str, dict[str, str]]) -> None:
     """Write the tables that have rows and remove the others, as a stale `segments` would change what the rest mean."""
-    record = path / _WRITTEN
-    ours = {line for _, line in read_lines(record)} & tables.keys() if record.exists() else set()
-    filled = {name for name, rows in tables.items() if rows}
+    owned = OwnedFiles(path, TABLES_RECORD)
+    texts = {
+        name: "".join(f"{key} {value}".rstrip() + "\n" for key, value in sorted(rows.items()))
+        for name, rows in tables.items()
+        if rows
+    }
     # A feats.scp made later from this audio is no obstacle, since wav.scp comes first.
-    harmless = {"feats.scp"} - filled
-    if foreign := sorted(name for name in tables.keys() - ours - harmless if (path / name).exists()):
-        raise AsrkitError(f"{path}: already holds {', '.join(foreign)}, not written by asrkit. Name another folder.")
-    for name in ours - filled:
-        (path / name).unlink(missing_ok=True)
-    write_text(record, "\n".join([_WRITTEN_VERSION, *sorted(filled), ""]))
-    for name in filled:
-        write_text(
-            path / name, "".join(f"{key} {value}".rstrip() + "\n" for key, value in sorted(tables[name].items()))
-        )
+    owned.check(name for name in tables if name in texts or name != "feats.scp")
+    owned.write(texts)

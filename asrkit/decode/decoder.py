@@ -26,8 +26,8 @@ MAX_VOCABULARY = 200_000
 class DecodeConfig(Config, frozen=True):
     """The search. Scores are acoustic log-likelihoods, stated for 39 dimensions and scaled for others."""
 
-    beam: Annotated[float, Meta(gt=0, description="Paths this far below the best are dropped.")] = 200
-    max_active: Annotated[int, Meta(ge=10, description="About the most paths kept in a frame.")] = 3000
+    beam: Annotated[float, Meta(gt=0, description="Beam pruning: tokens this far below the best are dropped.")] = 200
+    max_active: Annotated[int, Meta(ge=10, description="Histogram pruning: about the most tokens in a frame.")] = 3000
     lm_weight: Annotated[float, Meta(ge=0, description="Multiplies the grammar's log probabilities.")] = 14
     word_penalty: Annotated[float, Meta(description="Subtracted for each word.")] = 0
     duration_weight: Annotated[float, Meta(ge=0, description="Of phone durations, in models that have them.")] = 5

@@ -1,12 +1,11 @@
-"""Boosted maximum mutual information training (Povey et al. 2008), against the lattices of a fresh search."""
+"""Boosted maximum mutual information training (Povey et al. 2008), with denominator lattices from a fresh search."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
-from msgspec.structs import replace as changed
+from msgspec import Meta, structs
 
 from asrkit.config import Config
 from asrkit.decode.decoder import DecodeConfig, Decoder
@@ -27,8 +26,8 @@ class MmiConfig(Config, frozen=True):
     boost: Annotated[float, Meta(ge=0, description="The margin asked for each frame with a wrong phone.")] = 0.2
     acoustic_scale: Annotated[float, Meta(gt=0, description="Flattens path posteriors; for 39 dimensions.")] = 0.07
     damping: Annotated[float, Meta(gt=0, description="Povey's E: larger means smaller steps.")] = 2.0
-    prior_frames: Annotated[float, Meta(ge=0, description="Imaginary frames that hold a Gaussian in place.")] = 50
-    beam: Annotated[float, Meta(gt=0, description="Of the search for competing paths.")] = 120
+    prior_frames: Annotated[float, Meta(ge=0, description="I-smoothing toward the previous model, in frames.")] = 50
+    beam: Annotated[float, Meta(gt=0, description="Of the search that makes denominator lattices.")] = 120
 
 
 @dataclass
@@ -52,17 +51,19 @@ def accumulate_mmi(
 ) -> MmiStats:
     """What the transcript's paths and all paths have in common, frame by frame, cancels before it is counted."""
     frames, transcripts, n_pdfs = shard.frames(model.pipeline), shard.graph(model), model.tree.n_pdfs
-    options = changed(decode, beam=config.beam).options(model)
+    options = structs.replace(decode, beam=config.beam).options(model)
     scale = config.acoustic_scale * REFERENCE_DIM / model.scored_dim
     keys, weights = [np.zeros(0, np.int64)], [np.zeros(0)]
     for index, (begin, end) in list(enumerate(pairwise(shard.bounds)))[clips]:
         own, bounds = transcripts._replace(starts=transcripts.starts[index : index + 1]), np.array([0, end - begin])
-        right = search(own, model.acoustics, frames[begin:end], bounds, options, keep_lattice=True)
-        rivals = search(decoder.graph, model.acoustics, frames[begin:end], bounds, options, decoder.automaton, True)
-        if not (right.complete[0] and rivals.complete[0] and right.lattice and rivals.lattice):
+        numerator = search(own, model.acoustics, frames[begin:end], bounds, options, keep_lattice=True)
+        denominator = search(
+            decoder.graph, model.acoustics, frames[begin:end], bounds, options, decoder.automaton, True
+        )
+        if not (numerator.complete[0] and denominator.complete[0] and numerator.lattice and denominator.lattice):
             continue
-        phones = own.label[right.nodes] // LABELS_PER_PHONE
-        for sign, graph, lattice in ((1, own, right.lattice), (-1, decoder.graph, rivals.lattice)):
+        phones = own.label[numerator.nodes] // LABELS_PER_PHONE
+        for sign, graph, lattice in ((1, own, numerator.lattice), (-1, decoder.graph, denominator.lattice)):
             links = posteriors(lattice, graph, scale, phones, config.boost)
             keys.append((begin + links.frame.astype(np.int64)) * n_pdfs + graph.pdf[links.node])
             weights.append(sign * links.posterior)

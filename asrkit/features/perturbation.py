@@ -22,6 +22,10 @@ class Perturbation(Config, frozen=True):
     snr_db: Annotated[float | None, Meta(description="Add coloured noise about this far below the speech.")] = None
     rt60: Annotated[float, Meta(ge=0, le=3, description="Add a room with about this decay time, in seconds.")] = 0.0
 
+    @property
+    def is_random(self) -> bool:
+        return self.snr_db is not None or self.rt60 > 0
+
 
 UNPERTURBED = Perturbation()
 

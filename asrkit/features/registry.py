@@ -20,8 +20,10 @@ def register_front_end(front_end: FrontEnd) -> None:
     _registered[front_end.name] = front_end
 
 
-def registered_front_end(name: str) -> FrontEnd | None:
-    return _registered.get(name)
+def registered_front_end(name: str) -> FrontEnd:
+    if name not in _registered:
+        raise AsrkitError(f"There is no front end `{name}`. Give mfcc, or name the file that has it with --plugin.")
+    return _registered[name]
 
 
 class UnregisteredFrontEnd(msgspec.Struct, FrontEnd, frozen=True):

@@ -8,7 +8,7 @@ import numpy as np
 from asrkit.hmm.alignment import phone_bounds
 from asrkit.tree.tree import LABELS_PER_PHONE, POSITIONS, STATES, Tree
 
-_PRIOR_PHONES = 10  # Imaginary examples that draw an estimate toward the broader one above it.
+_PRIOR_PHONES = 10  # A prior count that smooths an estimate toward the broader one above it.
 
 
 class Durations(NamedTuple):

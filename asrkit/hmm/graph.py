@@ -84,15 +84,15 @@ def _connect(
         row_size = n_right * STATES
         for left in range(n_left):
             row = block + left * row_size
-            twin = left
+            same_row = left
             for other in range(left):
                 same = 0
                 while same < row_size and pdfs[row + same] == pdfs[block + other * row_size + same]:
                     same += 1
                 if same == row_size:
-                    twin = other
+                    same_row = other
                     break
-            if twin == left:
+            if same_row == left:
                 row_nodes[left, 0] = n_nodes
                 for right in range(n_right):
                     for state in range(STATES):
@@ -116,7 +116,7 @@ def _connect(
                     arcs[n_arcs, 1], arcs[n_arcs, 2] = exit_first + right, -1
                     n_arcs += 1
                 row_nodes[left, 1] = n_nodes
-            for node in range(row_nodes[twin, 0], row_nodes[twin, 1]):
+            for node in range(row_nodes[same_row, 0], row_nodes[same_row, 1]):
                 if nodes[node, 2] == 0:
                     arcs[n_arcs, 0] = entry + left * entry_step
                     arcs[n_arcs, 1], arcs[n_arcs, 2] = n_junctions + node, arc
@@ -181,7 +181,7 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
 
 
 def _pushed(graph: Graph) -> Graph:
-    """Pay a junction's cheapest way out on the way in. Paths cost the same, but hopeless ones end a step sooner."""
+    """Weight pushing: pay a junction's cheapest way out on the way in. Hopeless paths then end a step sooner."""
     fan_out = np.diff(graph.first_arc)
     cheapest = np.zeros(len(fan_out), np.float32)
     cheapest[fan_out > 0] = np.minimum.reduceat(graph.arc_cost, graph.first_arc[:-1][fan_out > 0])

@@ -100,7 +100,7 @@ def vocabulary_network(
 ) -> PhoneNetwork:
     """A prefix tree of the words that the lexicon has, entered once or in a loop.
 
-    Each word's cost is paid as early as possible, so that the search can prune on it before the word is known.
+    Unigram LM look-ahead: a word's cost is paid as early as possible, so that the search can prune on it sooner.
     Phrases lie beside the tree.
     """
     phone_ids = {phone: index for index, phone in enumerate(phones)}

@@ -227,7 +227,7 @@ def _advance(
 
 @subroutine
 def _narrowed(tokens: np.ndarray, best: float, beam: float, max_active: int, histogram: np.ndarray) -> float:
-    """The beam that about `max_active` tokens fit in."""
+    """Histogram pruning: the beam that about `max_active` tokens fit in."""
     for step in range(_BINS):
         histogram[step] = 0
     for index in range(len(tokens)):

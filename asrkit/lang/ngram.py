@@ -50,6 +50,11 @@ class NGramModel:
             total += float(self.backoff_logprob[state])
             state = self.backoff_state[state]
 
+    def lists_bigram(self, first: str, second: str) -> bool:
+        """Whether the pair has an arc of its own, and so needs no back-off."""
+        state = self.arc_next[self.word_ids[first]]
+        return bool(state) and self.word_ids[second] in self.arc_word[slice(*self.arc_start[state : state + 2])]
+
     def logprob(self, sentence: Iterable[str]) -> float:
         """The log probability of the words and the sentence end. It is -inf if the model lacks one of them."""
         total, state = 0.0, self.start

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asrkit.features.pipeline import remove_means
 from asrkit.gmm.stats import Assignment
 from asrkit.hmm.alignment import aligned_pdfs, even_alignment
 from asrkit.hmm.search import SearchOptions, search
@@ -14,6 +15,7 @@ from asrkit.tree.tree import LABELS_PER_PHONE, Tree
 REFERENCE_DIM = 39  # Beams and weights are stated for this many dimensions.
 _GRAPH_WEIGHT = 5.0  # Of the costs of silence and of pronunciations.
 _MAX_ACTIVE = 3000
+_EDGE_FRAMES = 8
 
 
 class Alignment(NamedTuple):
@@ -45,8 +47,17 @@ def align_shard(shard: Shard, model: AcousticModel, beam: float = 150.0) -> Alig
     return Alignment(labels, np.where(paths.complete, paths.scores, -np.inf))
 
 
-def flat_start(shard: Shard, model: AcousticModel) -> Alignment:
-    """An alignment from transcripts alone. The first coefficient is taken for loudness."""
-    transcripts, loudness = [clip.words for clip in shard.clips], read_coefficients(shard.clips)[:, 0]
+def flat_start(shard: Shard, model: AcousticModel, has_loudness: bool) -> Alignment:
+    """An alignment from transcripts alone. With `has_loudness`, the first coefficient tells speech from silence."""
+    transcripts, coefficients = [clip.words for clip in shard.clips], read_coefficients(shard.clips)
+    loudness = coefficients[:, 0] if has_loudness else _unlikeness_to_edges(coefficients, shard.bounds)
     labels = even_alignment(transcripts, shard.bounds, loudness, shard.lexicon, model.phones)
     return Alignment(labels, np.zeros(len(transcripts)))
+
+
+def _unlikeness_to_edges(coefficients: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """A stand-in for loudness in any features: the way from the utterances' edges, mostly silent, to their mean."""
+    centred, lengths = remove_means(coefficients, bounds), np.diff(bounds)
+    place = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
+    is_edge = np.minimum(place, np.repeat(lengths, lengths) - 1 - place) < _EDGE_FRAMES
+    return centred @ (-centred[is_edge].sum(axis=0) / (np.square(centred).sum(axis=0) + 1e-10))

@@ -57,9 +57,16 @@ def environment_stats(
 
 
 def labelled_frames(
-    shard: Shard, alignment: Alignment, pipeline: FeaturePipeline, tree: Tree, step: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Every `step`th frame of speech and its pdf, for methods whose statistics do not add up."""
-    pdfs = alignment.pdfs(shard, tree, silence=False)
+    shard: Shard,
+    alignment: Alignment,
+    pipeline: FeaturePipeline,
+    tree: Tree,
+    step: int,
+    speakers: dict[str, int],
+    silence: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every `step`th frame with its pdf and its speaker's number, for methods whose statistics do not add up."""
+    pdfs = alignment.pdfs(shard, tree, silence=silence)
     rows = np.flatnonzero(pdfs >= 0)[::step]
-    return shard.frames(pipeline)[rows], pdfs[rows]
+    owners = np.repeat([speakers[clip.speaker] for clip in shard.clips], np.diff(shard.bounds))
+    return shard.frames(pipeline)[rows], pdfs[rows], owners[rows]

@@ -39,7 +39,7 @@ class TrainConfig(Config, frozen=True):
     beam: Annotated[float, Meta(gt=0, description="Alignment beam, in log-likelihood at 39 dimensions.")] = 90
     variance_floor: Annotated[float, Meta(ge=0, le=1, description="As a share of all frames' variance.")] = 0.05
     variance_prior: Annotated[
-        float, Meta(ge=0, description="Imaginary frames that draw a variance toward its state's mean variance.")
+        float, Meta(ge=0, description="Prior count, in frames, that smooths a variance toward its state's mean one.")
     ] = 20
 
 
@@ -113,8 +113,9 @@ def train(
     jobs: Jobs,
     seed: int = 0,
     on_pass: Callable[[Training], None] = lambda training: None,
+    has_loudness: bool = True,
 ) -> Training:
-    """Train from `alignments` by any earlier model, or from a flat start without them.
+    """Train from `alignments` by any earlier model, or without them from a flat start, to which `has_loudness` goes.
 
     The passes between the first and the last three take turns on parts of the speech, if there is enough: many
     cheap passes give a better model than a few whole ones.
@@ -128,7 +129,7 @@ def train(
         some = shards[index % stride :: stride]
         given: Sequence[Alignment | None] = [None] * len(some)
         if index == 0:
-            given = jobs.keep(flat_start, shards, model=model) if alignments is None else alignments
+            given = alignments or jobs.keep(flat_start, shards, model=model, has_loudness=has_loudness)
         assigned = jobs.keep(_assign, some, given, model=model, beam=config.beam)
         for update in range(1 if index < n_flat else config.updates):
             stats = total(_accumulate, jobs, some, assigned, model=model)

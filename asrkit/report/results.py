@@ -46,6 +46,8 @@ class SystemRun:
     dev_wer: float | None = None  # Percent.
     details: Json = field(default_factory=dict)  # For mllr-N: enrolment_words and enrolment_words_used.
     training_curve: list[float] = field(default_factory=list)  # Log-likelihood per frame, by pass.
+    enrolled_words: Mapping[str, Sequence[str]] | None = None  # For each utterance, those that its speaker enrolled on.
+    repeats: Sequence["SystemRun"] = ()  # The same system, trained with other seeds.
 
 
 def build_results(

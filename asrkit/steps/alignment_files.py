@@ -1,18 +1,18 @@
-"""The folder that `asrkit align` writes. A file is replaced only if it is still as an earlier run left it."""
+"""The folder that `asrkit align` writes. A TextGrid that the user has corrected is left as it is."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from asrkit.errors import AsrkitError
-from asrkit.io.files import format_tsv, read_lines, write_text
+from asrkit.io.files import format_tsv
+from asrkit.io.owned import OwnedFiles
 from asrkit.lang.lexicon import format_unknown_words, unknown_words
+from asrkit.progress import log
 from asrkit.steps.recordings import Transcript
 from asrkit.steps.timed_text import format_ctm, format_textgrid
 
 _TABLES = ("words.ctm", "phones.ctm", "scores.tsv", "failures.tsv", "unknown_words.tsv")
-_RECORD, _RECORD_VERSION = ".asrkit-alignment", "version-1"
+_RECORD = ".asrkit-alignment"
 _MAX_NAME_BYTES = 180
 
 
@@ -31,35 +31,19 @@ def file_names(ids: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def _entry(name: str, content: bytes) -> str:
-    return f"{zlib.crc32(content):08x} {name}"
-
-
 def _textgrids(recordings: Iterable[str]) -> dict[str, str]:
     return {recording: f"{name}.TextGrid" for recording, name in file_names(recordings).items()}
 
 
-def check_out(out: Path, recordings: Iterable[str]) -> dict[str, str]:
-    """Refuse a folder in which writing would lose a file. Returns the record's entry for each file that is ours."""
-    if out.exists() and not out.is_dir():
-        raise AsrkitError(f"{out}: is a file. Name a folder.")
-    recorded = {line for _, line in read_lines(out / _RECORD)} if (out / _RECORD).exists() else set()
-    named = {line.partition(" ")[2] for line in recorded}
-    found = {p.name: _entry(p.name, p.read_bytes()) for p in out.glob("*") if p.name in named and p.is_file()}
-    ours = {name: entry for name, entry in found.items() if entry in recorded}
-    for name in (*_TABLES, *_textgrids(recordings).values()):
-        if name not in ours and (out / name).exists():
-            raise AsrkitError(
-                f"{out / name}: was not written by `asrkit align`, or has been edited since. Move it, or name "
-                "another folder."
-            )
-    return ours
+def check_out(out: Path, recordings: Iterable[str]) -> None:
+    """Refuse a folder in which writing would lose a file."""
+    OwnedFiles(out, _RECORD).check([*_TABLES, *_textgrids(recordings).values()])
 
 
 def write_alignments(out: Path, results: Sequence[Transcript]) -> None:
     """Write the tables and the TextGrids, and remove those of an earlier run that no longer apply."""
     recordings = [result.recording for result in results]
-    ours, grids = check_out(out, recordings), _textgrids(recordings)
+    owned, grids = OwnedFiles(out, _RECORD), _textgrids(recordings)
     aligned = sorted((result for result in results if not result.error), key=lambda result: (result.score, result.id))
     scores = [(r.id, r.speaker, r.score, len(r.words), len(r.unknown)) for r in aligned]
     tables = (
@@ -74,10 +58,7 @@ def write_alignments(out: Path, results: Sequence[Transcript]) -> None:
         by_recording[result.recording].append(result)
     texts = dict(zip(_TABLES, tables, strict=True))
     texts |= {grids[recording]: format_textgrid(own) for recording, own in by_recording.items()}
-    # The record comes first and lists old and new, so that after a crash every file is still known to be ours.
-    entries = {*ours.values(), *(_entry(name, text.encode()) for name, text in texts.items())}
-    write_text(out / _RECORD, "\n".join([_RECORD_VERSION, *sorted(entries), ""]))
-    for name in ours.keys() - texts.keys():
-        (out / name).unlink()
-    for name, text in texts.items():
-        write_text(out / name, text)
+    corrected = sorted(name for name in grids.values() if owned.is_edited(name))
+    owned.write(texts, leave=corrected)
+    if corrected:
+        log.warning(f"{out}: left {len(corrected)} TextGrid(s) as you corrected them, such as {corrected[0]}.")

@@ -8,6 +8,7 @@ from asrkit.decode.decoder import Grammar
 from asrkit.errors import AsrkitError
 from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.io.files import read_lines
+from asrkit.lang.arpa import read_arpa
 from asrkit.lang.lexicon import Lexicon, read_lexicon, scan_lexicon
 from asrkit.lang.ngram import uniform_ngram
 from asrkit.lang.spelling import Speller, could_match

@@ -1,0 +1,22 @@
+"""Options and kinds of path that several commands share."""
+
+from pathlib import Path
+
+import click
+
+from asrkit.plugins import load_plugins
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+plugin_option = click.option(
+    "--plugin",
+    type=FILE,
+    multiple=True,
+    expose_value=False,
+    callback=lambda context, parameter, paths: load_plugins(paths),
+    help="A Python file of yours to run first, which registers transforms or front ends.",
+)
+config_option = click.option("--config", "configs", type=FILE, multiple=True, help="TOML settings; later files win.")
+front_end_option = click.option("--front-end", help="What turns audio into frames.  [default: mfcc]")

@@ -1,0 +1,1 @@
+"""One experiment, from data directories to a report: settings, stages, folds, sweeps and results."""

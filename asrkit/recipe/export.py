@@ -1,0 +1,92 @@
+"""Stage 7: each system as a Kaldi experiment folder, with training alignments and test speakers' transforms."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrkit.export.folder import export_obstacle, write_alignments, write_experiment
+from asrkit.export.lang import GraphWeights, write_lang
+from asrkit.io.archives import write_archive
+from asrkit.model.align import align_shard
+from asrkit.model.shards import Shard, make_shards
+from asrkit.progress import log, progress
+from asrkit.recipe.experiment import Experiment
+from asrkit.recipe.products import fold_prefix, save_model
+from asrkit.recognizer import Recognizer, recognise_shard
+from asrkit.systems.system import System
+from asrkit.training.alignment import AlignedSet
+from asrkit.training.recognition import blind_shards
+from asrkit.workdir.digests import file_digest
+from asrkit.workdir.steps import StepResult
+
+
+def export_system(experiment: Experiment, name: str) -> None:
+    """export/<name>, unless Kaldi cannot hold the system."""
+    system, saved = experiment.tuned(name).system, save_model(experiment, name)
+    monophones = system
+    while monophones.align_from:
+        monophones = monophones.align_from
+    aligned = experiment.builder.aligned(monophones, monophones.unrefined())
+
+    def make(folder: Path) -> str | None:
+        recognizer = Recognizer.load(saved.folder)
+        if reason := export_obstacle(recognizer):
+            return reason
+        experiment.space.announce(f"Exporting {name}")
+        _copy(_lang(experiment, recognizer, saved.folder), folder / "lang")
+        _copy(_alignments(aligned, recognizer), folder)
+        write_experiment(folder, recognizer, name)
+        if recognizer.adaptation:
+            _write_fmllr(folder / "fmllr.ark", experiment, system, recognizer)
+        return None
+
+    inputs = [saved.key, aligned.key, experiment.test.speech(system).audio_key]
+    if reason := experiment.space.work.step(f"{fold_prefix(experiment)}export/{name}", inputs, make).value:
+        log.info(f"{name} is not exported, as {reason}.")
+
+
+def _copy(shared: StepResult, folder: Path) -> None:
+    # New times tell mkgraph.sh that what it made from earlier files is stale.
+    shutil.copytree(shared.folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
+def _lang(experiment: Experiment, recognizer: Recognizer, saved: Path) -> StepResult:
+    """Built once for all systems with these phones, words and weights."""
+    weights = GraphWeights.of(recognizer)
+    inputs = [recognizer.model.phones, file_digest(saved / "lexiconp.txt"), experiment.builder.words().key, weights]
+    name = f"kaldi/lang@{weights.scale:g},{weights.word_cost:g}"
+    return experiment.space.step(name, inputs, lambda folder: write_lang(folder, recognizer))
+
+
+def _alignments(aligned: AlignedSet, recognizer: Recognizer) -> StepResult:
+    """The monophones' alignment, converted once for each tree. A model with phones of its own aligns afresh."""
+    data, model = aligned.data, recognizer.model
+    shares_phones = list(model.phones) == data.vocabulary.phones
+
+    def make(folder: Path) -> None:
+        if shares_phones:
+            shards, alignments = data.local_shards(), iter(aligned.alignments())
+        else:
+            shards = make_shards(data.speech.clips, recognizer.lexicon, 0)
+            alignments = data.space.jobs.map(align_shard, shards, model=model)
+        write_alignments(folder, model, zip(shards, alignments, strict=True))
+
+    inputs = [aligned.key, model.tree, None if shares_phones else model.gmm.means]
+    return data.space.step(f"kaldi/ali-{model.tree.n_pdfs}", inputs, make)
+
+
+def _transforms(shard: Shard, **system: Any) -> dict[str, np.ndarray]:
+    transforms = recognise_shard(shard, **system).shard.transforms
+    owners = dict.fromkeys(clip.speaker if system["adaptation"].per_speaker else clip.id for clip in shard.clips)
+    return dict(zip(owners, transforms.matrices.astype(np.float32), strict=True)) if transforms else {}
+
+
+def _write_fmllr(path: Path, experiment: Experiment, system: System, recognizer: Recognizer) -> None:
+    shards = blind_shards(experiment.builder.speech(experiment.split.test, system).clips)
+    parts = {"model": recognizer.model, "decoder": recognizer.decoder, "adaptation": recognizer.adaptation}
+    results = experiment.space.jobs.map(_transforms, shards, config=recognizer.decode, **parts)
+    # A speaker who fills several shards keeps the transform of the last.
+    table = {key: matrix for result in progress(results, "fMLLR", len(shards)) for key, matrix in result.items()}
+    write_archive(path, sorted(table.items()))

@@ -1,0 +1,77 @@
+"""A training set's alignment by a model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from asrkit.errors import AsrkitError
+from asrkit.io.files import load_arrays, save_arrays, write_text
+from asrkit.model.acoustic import FORMAT_VERSION
+from asrkit.model.align import Alignment, align_shard
+from asrkit.model.shards import Shard
+from asrkit.progress import log
+from asrkit.training.training_set import TrainedModel, TrainingSet
+from asrkit.tree.tree import LABELS_PER_PHONE
+from asrkit.workdir.steps import StepResult
+
+_FILE = "alignment.npz"
+_MAX_UNALIGNED_SHARE = 0.5
+
+
+class AlignedSet(NamedTuple):
+    """A training set with a label for each frame."""
+
+    data: TrainingSet
+    aligner: TrainedModel
+    step: StepResult
+
+    @property
+    def key(self) -> str:
+        return self.step.key
+
+    def alignments(self) -> list[Alignment]:
+        """One for each shard."""
+        arrays, shards = load_arrays(self.step.folder / _FILE, FORMAT_VERSION), self.data.local_shards()
+        labels = np.split(arrays["labels"], np.cumsum([shard.bounds[-1] for shard in shards])[:-1])
+        scores = np.split(arrays["scores"], np.cumsum([len(shard.clips) for shard in shards])[:-1])
+        return list(map(Alignment, labels, scores))
+
+    def columns(self) -> tuple[list[Shard], list[Alignment]]:
+        """The shards and their alignments, for `Jobs.map`."""
+        return self.data.shards(), self.alignments()
+
+
+def save_alignments(folder: Path, alignments: Iterable[Alignment]) -> None:
+    labels, scores = (np.concatenate(column) for column in zip(*alignments, strict=True))
+    save_arrays(folder / _FILE, FORMAT_VERSION, {"labels": labels, "scores": scores})
+
+
+def align(data: TrainingSet, aligner: TrainedModel, beam: float) -> AlignedSet:
+    def make(folder: Path) -> None:
+        save_alignments(folder, data.space.jobs.map(align_shard, data.shards(), model=aligner.load(), beam=beam))
+
+    return AlignedSet(data, aligner, data.space.step(f"alignment-{aligner.name}", [data.key, aligner.key, beam], make))
+
+
+def check_alignment(aligned: AlignedSet, place: str) -> None:
+    """Refuse a set that mostly failed to align. List the failures in the folder `place`, and name unseen phones."""
+    data = aligned.data
+
+    def make(folder: Path) -> None:
+        labels, scores = (np.concatenate(column) for column in zip(*aligned.alignments(), strict=True))
+        clips = [clip for shard in data.local_shards() for clip in shard.clips]
+        if failed := [clip for clip, score in zip(clips, scores.tolist(), strict=True) if score == -np.inf]:
+            rows = [f"{clip.id}: {clip.n_frames} frames do not fit its {len(clip.words)} words\n" for clip in failed]
+            message = f"{len(failed)} of {len(clips)} utterances could not be aligned, such as {rows[0].strip()}."
+            if len(failed) > _MAX_UNALIGNED_SHARE * len(clips):
+                raise AsrkitError(f"{message} Check that the transcripts and the segments belong to this audio.")
+            write_text(folder / "unaligned.txt", "".join(rows))
+            log.info(f"{message} Too short an utterance is left out of training; see {place}/unaligned.txt.")
+        phones = data.vocabulary.phones
+        seen = np.bincount(labels[labels >= 0] // LABELS_PER_PHONE, minlength=len(phones))
+        if unseen := [phone for phone, count in zip(phones, seen, strict=True) if not count]:
+            log.info(f"No training frames for {len(unseen)} phones, which stay broad: {' '.join(unseen[:30])}")
+
+    data.space.work.step(f"{place}/unaligned", aligned.key, make, place)
