@@ -244,7 +244,10 @@ def test_kaldis_paths_score_a_tenth_of_ours(work, awkward, kaldi, tmp_path):
 
 def test_kaldi_reads_our_alignments(work, kaldi, tmp_path):
     folder, shard = work / "export" / TRI, shard_of(work, "train")
-    model, labels = Recognizer.load(work / "exp" / TRI).model, np.load(work / "train/base/alignment.npz")["labels"]
+    model, labels = (
+        Recognizer.load(work / "exp" / TRI).model,
+        np.load(work / "train/alignment-base/alignment.npz")["labels"],
+    )
     source = f"{folder}/final.mdl 'ark:gunzip -c {folder}/ali.1.gz |'"
     kaldi(f"ali-to-pdf {source} ark:pdfs.ark; ali-to-phones {source} ark,t:phones.txt", tmp_path)
     np.testing.assert_array_equal(stacked(tmp_path / "pdfs.ark", shard), aligned_pdfs(labels, shard.bounds, model.tree))
@@ -268,7 +271,7 @@ def test_kaldi_walks_a_tree_that_asks_about_position_as_we_do(work, kaldi, tmp_p
         f"ali-to-pdf {folder}/final.mdl ark:- ark:pdfs.ark",
         tmp_path,
     )
-    labels = np.load(work / "train/base/alignment.npz")["labels"]
+    labels = np.load(work / "train/alignment-base/alignment.npz")["labels"]
     np.testing.assert_array_equal(stacked(tmp_path / "pdfs.ark", shard), aligned_pdfs(labels, shard.bounds, tree))
 
 

@@ -69,7 +69,7 @@ def killed(process):
 
 def test_killed_runs_end_as_an_uninterrupted_one(asrkit, tiny_corpus, tmp_path):
     inputs, work = inputs_of(tiny_corpus), tmp_path / "work"
-    decode(tmp_path / "whole", inputs, systems=["base", "hlda"], train={"flat_passes": 60})
+    run(tmp_path / "whole", inputs, 6, systems=["base", "hlda"], train={"flat_passes": 60})
     (tmp_path / "long.toml").write_text("[train]\nflat_passes = 60\n")
     arguments = ["stage", 6, work, *options_of(inputs), "--config", tmp_path / "long.toml", "--systems", "base,hlda"]
     moments = [
@@ -81,8 +81,7 @@ def test_killed_runs_end_as_an_uninterrupted_one(asrkit, tiny_corpus, tmp_path):
     logs = [killed(started([sys.executable, "-m", "asrkit", *arguments], (work, moment))) for moment in moments]
     assert "Resuming after pass" in logs[2]
     asrkit(*arguments)
-    found = products(work)
-    assert found.pop("hyp/reference") and found == products(tmp_path / "whole")
+    assert products(work) == products(tmp_path / "whole")
     assert not list((work / ".asrkit/partial").glob("results/*")) and not list(work.rglob("*.partial"))
 
 
@@ -158,7 +157,7 @@ def test_damaged_files_are_rebuilt(tiny_corpus, tmp_path, redone):
         ("data/train/feats.ark", "data/train/feats"),
         ("train/base/acoustic.npz", "train/base"),
         ("exp/base/acoustic.npz", "exp/base"),
-        ("hyp/base.txt", "hyp/base"),
+        ("train/decode-test/base@14,0/hypotheses.txt", "train/decode-test/base@14,0"),
     ]:
         whole = (tmp_path / name).read_bytes()
         os.truncate(tmp_path / name, len(whole) // 2)
@@ -188,8 +187,8 @@ def test_a_change_redoes_what_depends_on_it(tiny_corpus, tmp_path, redone):
     lexicon, lm = tmp_path / "lexicon.txt", unigram(tmp_path / "lm.arpa", ["MOON", "SHIP"])
     shutil.copy(tiny_corpus / "lexicon.txt", lexicon)
     inputs, settings = inputs_of(tiny_corpus, lm=lm, lexicon=lexicon, **sets), {"systems": ["base", "hlda"]}
-    decoding = {"hyp/base", "hyp/hlda"}
-    hlda = {"train/transform-hlda", "train/hlda", "hyp/hlda"}
+    decoding = {"train/decode-test/base@14,0", "train/decode-test/hlda@14,0"}
+    hlda = {"train/transform-hlda", "train/hlda", "train/decode-test/hlda@14,0"}
     training = {"train/base"} | hlda | decoding
     watched = training | {f"data/{name}/feats" for name in ("train", "dev", "test")}
 
@@ -253,14 +252,14 @@ def test_a_changed_file_behind_a_range_or_a_quoted_command_is_noticed(tiny_corpu
 
 def test_a_users_files_are_never_removed_or_replaced(tiny_corpus, tmp_path):
     inputs = inputs_of(tiny_corpus)
-    decode(tmp_path, inputs)
+    run(tmp_path, inputs, 6)
     own = [tmp_path / name for name in ("exp/base/notes", "data/train/notes", "train/base/notes", "hyp/hlda.txt")]
     for path in own:
         path.write_text("mine")
     decode(tmp_path, inputs, cmn="none", audio={"allow_pipes": True}, corpus={"store_deltas": False})
     assert not (tmp_path / "data/train/deltas.ark").exists()
     with pytest.raises(AsrkitError, match=r"hlda\.txt: not written by asrkit"):
-        decode(tmp_path, inputs, systems=["hlda"])
+        run(tmp_path, inputs, 6, systems=["hlda"])
     assert all(path.read_text() == "mine" for path in own)
     with pytest.raises(AsrkitError, match="this run writes there"):
         run(tmp_path, inputs_of(tiny_corpus, train=tmp_path / "data/train"))
@@ -290,8 +289,7 @@ def test_a_stage_runs_earlier_ones_first_and_redoes_later_ones_once(tiny_corpus,
     caplog.clear()
     for stage in (3, 4, 5):
         run(tmp_path, inputs, stage, redo=True, systems=systems)
-    early = {"train/base", "train/words", "exp/base"} | {
-        n for n in everything if n.startswith("data/") and "~" not in n
-    }
+    early = {"train/base", "train/base/unaligned", "train/alignment-base", "train/words", "exp/base"}
+    early |= {name for name in everything if name.startswith(("data/", "train/shared-audio")) and "~" not in name}
     assert redone() == everything - early and products(tmp_path) == before
     assert not [line for line in caplog.messages if "runs first" in line]

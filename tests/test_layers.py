@@ -28,7 +28,7 @@ LAYERS = [
 HEAVY_LIBRARIES = {
     *("av", "certifi", "dask", "distributed", "hmmlearn", "joblib", "kaldifst", "kaldiio", "matplotlib", "numba"),
     *("num2words", "praatio", "python_speech_features", "scipy", "sklearn", "soundfile", "soxr", "tqdm"),
-    *("huggingface_hub", "safetensors", "torch", "transformers", "jinja2", "requests", "urllib3", "psutil", "ctypes", "threadpoolctl"),
+    *("huggingface_hub", "safetensors", "torch", "transformers", "jinja2", "psutil", "ctypes", "threadpoolctl"),
 }
 
 

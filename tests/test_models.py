@@ -181,8 +181,9 @@ def test_align_writes_its_files_and_lists_failures(asrkit, folder, said, tmp_pat
     api.align(folder, data, out)
     assert not (out / "u5.TextGrid").exists() and (out / "notes.txt").exists()
     (out / "u0.TextGrid").write_text("corrected in Praat")
-    with pytest.raises(AsrkitError, match="edited"):
-        api.align(folder, data, out)
+    (out / "u1.TextGrid").unlink()
+    api.align(folder, data, out)
+    assert (out / "u1.TextGrid").exists()
     assert (out / "u0.TextGrid").read_text() == "corrected in Praat"
 
 

@@ -44,8 +44,8 @@ def fold_prefix(experiment: Experiment) -> str:
     return f"folds/{experiment.split.fold}/" if experiment.split.fold else ""
 
 
-def publish_transform(experiment: Experiment, system: System) -> None:
-    """transforms/<system>/final.mat, with Kaldi's option files. It also says how the estimate went."""
+def publish_transform(experiment: Experiment, system: System, is_wanted: bool) -> None:
+    """transforms/<system>/final.mat, with Kaldi's option files. If the stage `is_wanted`, say how the estimate went."""
     transform, front_end = experiment.builder.transform(system), experiment.builder.front_end(system)
 
     def make(folder: Path) -> None:
@@ -57,9 +57,10 @@ def publish_transform(experiment: Experiment, system: System) -> None:
 
     place, (rows, columns) = f"{experiment.space.prefix}transforms/{system.name}", transform.fitted.matrix.shape
     experiment.space.work.step(place, [transform.pipeline, front_end.description()], make)
-    experiment.space.announce(f"{system.name}: {columns} to {rows} dimensions, in {place}/final.mat")
-    for optimisation in transform.fitted.optimisations:
-        log.info(f"  {optimisation}")
+    if is_wanted:
+        experiment.space.announce(f"{system.name}: {columns} to {rows} dimensions, in {place}/final.mat")
+        for optimisation in transform.fitted.optimisations:
+            log.info(f"  {optimisation}")
 
 
 def save_untuned(experiment: Experiment, name: str, system: System) -> StepResult:

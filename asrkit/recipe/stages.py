@@ -72,6 +72,7 @@ class Recipe:
         self.grid = Grid(settings, self._given, self.store)
         self.obstacles: dict[str, str] = {}  # The systems that cannot be built, with the reasons.
         self._caveats: list[Caveat] = []
+        self._first_stage = 0
 
     @property
     def buildable(self) -> list[str]:
@@ -79,6 +80,7 @@ class Recipe:
 
     def run(self, first: int = 0, last: int = len(STAGES) - 1, redo: bool = False) -> None:
         """Do these stages, after whatever is missing or out of date before them. With `redo`, they are done anew."""
+        self._first_stage = first
         stages = [
             self._check,
             self._compute_features,
@@ -139,7 +141,7 @@ class Recipe:
                     other = alternative_of(sized, "other-form") if "other-form" in system.alternatives else sized
                     candidates |= {sized.name: sized, other.name: other}
             for candidate in candidates.values():
-                publish_transform(experiment, candidate)
+                publish_transform(experiment, candidate, is_wanted=self._first_stage <= 3)
 
     def _train_models(self) -> None:
         for experiment in self.grid:

@@ -69,7 +69,6 @@ class _Watched(Container[str]):
 
 
 def _with_arpa(recognizer: Recognizer, lm: Path, lexicon_file: Path | None) -> Recognizer:
-    from asrkit.lang.arpa import read_arpa
 
     extra, faults = scan_lexicon(lexicon_file, model_phones=recognizer.model.phones) if lexicon_file else ({}, [])
     speller = Speller(extra, recognizer.lexicon)
