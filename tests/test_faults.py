@@ -211,11 +211,11 @@ def test_a_change_redoes_what_depends_on_it(tiny_corpus, tmp_path, redone):
     text = sets["train"] / "text"
     text.write_text(text.read_text().replace("MOON", "NOON", 1))
     assert again() & watched == training
-    lexicon.write_text(lexicon.read_text() + "SHOT SH AA T\n")
+    lexicon.write_text(lexicon.read_text() + "SHOTS SH AA T S\n")
     assert again() & watched == decoding
     lexicon.write_text(lexicon.read_text() + "MOON M AH N\n")
     assert again() & watched == training
-    unigram(lm, ["MOON", "SHOT"])
+    unigram(lm, ["MOON", "SHOTS"])
     assert again() & watched == decoding
     settings["hlda"] = {"iterations": 2}
     assert again() & watched == hlda
