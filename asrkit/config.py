@@ -6,6 +6,8 @@ import msgspec
 
 from asrkit.errors import AsrkitError
 
+MAX_DIM = 1024  # Of a frame, whether computed or stored.
+
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Declare each field as `Annotated[type, msgspec.Meta(range, description=...)] = default`."""

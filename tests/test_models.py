@@ -391,3 +391,16 @@ def test_stored_features_are_timed_by_their_frame_shift_and_segments(model, exam
         assert [w.start for w in result.words] == pytest.approx([7 + 2.5 * (w.start - 0.0075) for w in usual.words])
         with pytest.raises(AsrkitError, match=r"0\.025 s apart, and the model's 0\.01 s"):
             run(model, tmp_path, source="features")
+
+
+def test_a_plugin_gives_a_model_its_front_end(asrkit, model, said, tmp_path):
+    replace(model, front_end=Reversed()).save(tmp_path / "model")
+    write_said(tmp_path / "a.wav", *said[0])
+    (tmp_path / "mine.py").write_text(
+        "from asrkit.features import front_end, mfcc, registry\n"
+        "class Reversed(front_end.FrontEnd):\n    dim, compute = 13, staticmethod(mfcc.compute_mfcc)\n"
+        "registry.register_front_end(Reversed())\n"
+    )
+    assert "--plugin" in api.transcribe(tmp_path / "model", tmp_path / "a.wav")[0].error
+    done = asrkit("transcribe", "model", "a.wav", "--plugin", "mine.py", cwd=tmp_path)
+    assert done.stdout.split() == ["a", *said[0][1]]

@@ -1,6 +1,7 @@
 import os
 import re
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -99,3 +100,13 @@ def test_length_limits_are_checked_from_headers(tmp_path):
         _, long, over = check_scan(scan, sample_rate=1000, config=AudioConfig(), training=training)
         assert "long lasts 31.0 minutes" in long.message and long.fatal == training
         assert "over 6 hours" in over.message and over.fatal
+
+
+def test_stored_features_are_checked_for_length_and_columns(tmp_path):
+    shapes = {"fits": (3600, 2), "long": (3720, 2), "other": (5, 3), "wide": (1, 1025)}
+    matrices = {key: np.ones(shape, np.float32) for key, shape in shapes.items()}
+    kaldiio.save_ark(str(tmp_path / "feats.ark"), matrices, scp=str(tmp_path / "feats.scp"))
+    (tmp_path / "frame_shift").write_text("0.5")
+    _, long, other, wide = find_faults(tmp_path, need_text=False, decode=True)
+    assert "feats.scp:2: long lasts 31.0 minutes" in long.message and not long.fatal
+    assert "3 columns" in other.message and "at most 1,024" in wide.message and other.fatal and wide.fatal

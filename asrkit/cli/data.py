@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from asrkit.cli.audio_options import channel_option, source_option
-
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+from asrkit.cli.options import FOLDER, channel_option, source_option
 
 
 @click.command()

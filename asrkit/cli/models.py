@@ -6,11 +6,7 @@ from typing import Any
 
 import click
 
-from asrkit.cli.audio_options import channel_option, source_option
-
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-OUT = click.Path(file_okay=False, path_type=Path)
+from asrkit.cli.options import FILE, FOLDER, NEW_FOLDER, channel_option, plugin_option, source_option
 
 _lexicon = click.option("--lexicon", type=FILE, help="Pronunciations, in the model's phones. They come before its own.")
 _speaker = click.option("--speaker", help="Use this speaker's transform of an MLLR model for all the audio.")
@@ -21,6 +17,7 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--nj", type=click.IntRange(min=1), help="Threads.  [default: one a core]"),
         click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp."),
         click.option("--allow-upsampling", is_flag=True, help="Accept audio below the model's sample rate."),
+        plugin_option,
         source_option,
         channel_option,
     ):
@@ -66,7 +63,7 @@ def transcribe(model: Path, audio: tuple[Path, ...], form: str, **options: Any) 
 @click.command()
 @click.argument("model", type=FOLDER)
 @click.argument("data", type=FOLDER)
-@click.argument("out", type=OUT)
+@click.argument("out", type=NEW_FOLDER)
 @_lexicon
 @_speaker
 @_reads_audio
@@ -94,7 +91,7 @@ def align(model: Path, data: Path, out: Path, **options: Any) -> None:
 @click.command()
 @click.argument("model", type=FOLDER)
 @click.argument("data", type=FOLDER)
-@click.argument("out", type=OUT)
+@click.argument("out", type=NEW_FOLDER)
 @_lexicon
 @click.option("--speaker", help="Adapt to this speaker of DATA only.")
 @_reads_audio

@@ -20,3 +20,9 @@ plugin_option = click.option(
 )
 config_option = click.option("--config", "configs", type=FILE, multiple=True, help="TOML settings; later files win.")
 front_end_option = click.option("--front-end", help="What turns audio into frames.  [default: mfcc]")
+channel_option = click.option(
+    "--channel", type=click.IntRange(min=0), help="Of audio with several, from 0.  [default: the first with speech]"
+)
+source_option = click.option(
+    "--source", type=click.Choice(["audio", "features"]), help="Read wav.scp or feats.scp, where a directory has both."
+)

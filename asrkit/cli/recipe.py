@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from asrkit.cli.options import FILE, FOLDER, NEW_FOLDER, config_option, front_end_option, plugin_option
+from asrkit.cli.options import (
+    FILE,
+    FOLDER,
+    NEW_FOLDER,
+    channel_option,
+    config_option,
+    front_end_option,
+    plugin_option,
+    source_option,
+)
 
 if TYPE_CHECKING:
     from asrkit.recipe.settings import Settings
@@ -26,8 +35,8 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--cmn", type=click.Choice(["none", "utt", "spk"]), help="Whose mean is removed."),
         click.option("--letters", is_flag=True, help="Use letters as phones, in place of a lexicon's."),
         click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp or feats.scp."),
-        click.option("--source", type=click.Choice(["audio", "features"]), help="Read wav.scp or feats.scp."),
-        click.option("--channel", type=click.IntRange(0), help="Of audio with several, from 0."),
+        source_option,
+        channel_option,
         click.option("--nj", type=click.IntRange(1), help="Threads, or a cluster's workers.  [default: the cores]"),
         click.option("--cluster", help="`local`, `slurm`, `sge` or a Dask scheduler's address."),
     ]

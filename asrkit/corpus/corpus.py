@@ -14,9 +14,9 @@ from asrkit.corpus.config import CorpusFiles
 from asrkit.data.datadir import ARCHIVE_POSITION, Scan, Utterance, write_data_dir
 from asrkit.data.faults import Unread, raise_fatal
 from asrkit.data.folder import scan_corpus
-from asrkit.data.validate import MAX_TRAINING_MINUTES, check_scan
+from asrkit.data.stored_features import read_stored_features
+from asrkit.data.validate import check_scan
 from asrkit.errors import AsrkitError
-from asrkit.features.extraction import read_stored_features
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 from asrkit.io.audio import AudioConfig, audio_info
@@ -65,8 +65,6 @@ class Corpus:
                 data.scan, sample_rate=sample_rate, config=self.audio, training=is_training, jobs=self.jobs
             )
             raise_fatal(faults)
-            if is_training:
-                self._check_stored_lengths(data)
             remarks = [fault.message for fault in faults if not isinstance(fault, Unread)]
             for remark in remarks[:_MAX_REMARKS]:
                 log.info(remark)
@@ -82,16 +80,6 @@ class Corpus:
         inputs = [data.key, texts, data.scan.faults, data.scan.frame_shift, self.audio, sample_rate, is_training]
         for message in self.work.step(f"data/{name}", inputs, make).value:
             log.warning(message)
-
-    def _check_stored_lengths(self, data: DataSet) -> None:
-        for utterance in data.utterances:
-            if utterance.features:
-                minutes = len(read_stored_features(utterance, self.audio.allow_pipes)) * data.scan.frame_shift / 60
-                if minutes > MAX_TRAINING_MINUTES:
-                    raise AsrkitError(
-                        f"{utterance.id} lasts {minutes:.0f} minutes, and training takes at most "
-                        f"{MAX_TRAINING_MINUTES}. Cut it up."
-                    )
 
     def default_front_end(self, mfcc: MfccConfig) -> FrontEnd:
         """The user's stored features; or else MFCCs, at a lower rate if all the training audio is narrowband."""

@@ -9,6 +9,7 @@ import numpy as np
 from asrkit.data.datadir import Scan, Utterance
 from asrkit.data.faults import RESERVED_WORDS, Fault, Unread
 from asrkit.data.folder import scan_corpus
+from asrkit.data.stored_features import read_stored_features
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import (
     DEFAULT_AUDIO,
@@ -63,6 +64,8 @@ def check_scan(
     An utterance that is too long to train on is an error if the corpus is for `training`, and a warning if not.
     """
     findings = list(_check_transcripts(scan.utterances))
+    if decode or training:
+        findings += _check_stored_features(scan, config, training)
     by_recording: dict[str, dict[str, AudioSource]] = {}
     for utterance in scan.utterances:
         if utterance.audio:
@@ -90,6 +93,30 @@ def _check_transcripts(utterances: list[Utterance]) -> Iterator[Finding]:
             yield "text", key, Fault(f"{key} has no words. Add them, unless it is silent.", fatal=False)
         elif words and (reserved := RESERVED_WORDS.intersection(words)):
             yield "text", key, Fault(f"{' '.join(sorted(reserved))}: reserved for the grammar. Leave only the words.")
+
+
+def _check_stored_features(scan: Scan, config: AudioConfig, training: bool) -> Iterator[Finding]:
+    dim = 0
+    for utterance in scan.utterances:
+        if not utterance.features:
+            continue
+        key = utterance.id
+        try:
+            frames, columns = read_stored_features(utterance, config.allow_pipes).shape
+        except AsrkitError as error:
+            yield "feats.scp", key, Fault(str(error))
+            continue
+        if frames * scan.frame_shift > 60 * MAX_TRAINING_MINUTES:
+            yield "feats.scp", key, _too_long_to_train(key, frames * scan.frame_shift, training)
+        if frames and not dim:
+            dim = columns
+        if frames and columns != dim:
+            yield "feats.scp", key, Fault(f"{key} has {columns} columns, and others {dim}. Extract all in one way.")
+
+
+def _too_long_to_train(subject: str, seconds: float, training: bool) -> Fault:
+    message = f"{subject} lasts {seconds / 60:.1f} minutes, and training takes at most {MAX_TRAINING_MINUTES}."
+    return Fault(f"{message} Cut it into `segments`.", fatal=training)
 
 
 def _check_shard(
@@ -132,11 +159,7 @@ def _check_utterances(
             first, last = select_samples(source, reader.info, reader.config)
             seconds = (last - first) / reader.info.rate
             if seconds > 60 * MAX_TRAINING_MINUTES:
-                message = (
-                    f"{subject} lasts {seconds / 60:.1f} minutes, and the limit for training is "
-                    f"{MAX_TRAINING_MINUTES}. Cut it with a `segments` file."
-                )
-                yield "segments", key, Fault(message, fatal=training)
+                yield "segments", key, _too_long_to_train(subject, seconds, training)
             if seconds < MIN_SECONDS:
                 yield (
                     "segments",

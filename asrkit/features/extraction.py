@@ -7,26 +7,15 @@ from itertools import chain
 import numpy as np
 
 from asrkit.data.datadir import Utterance
+from asrkit.data.stored_features import read_stored_features
 from asrkit.errors import AsrkitError
-from asrkit.features.front_end import MAX_DIM, FrontEnd
+from asrkit.features.front_end import FrontEnd
 from asrkit.features.perturbation import UNPERTURBED, Perturbation, perturb
-from asrkit.io.archives import read_entry
 from asrkit.io.audio import AudioConfig, read_audio
 from asrkit.jobs import Jobs
 from asrkit.progress import progress
 
 _BATCH = 32
-
-
-def read_stored_features(utterance: Utterance, allow_pipes: bool) -> np.ndarray:
-    """An utterance's entry in feats.scp, as float32 (frames, dim)."""
-    matrix = read_entry(utterance.features or "", allow_pipes)
-    if matrix.ndim != 2 or matrix.shape[1] > MAX_DIM:
-        raise AsrkitError(
-            f"{utterance.features}: {utterance.id} has shape {matrix.shape}. Give a matrix of at most {MAX_DIM:,} "
-            "columns for each utterance."
-        )
-    return matrix.astype(np.float32, copy=False)
 
 
 def batch_features(

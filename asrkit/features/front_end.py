@@ -9,7 +9,6 @@ from msgspec import Meta, to_builtins
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 
-MAX_DIM = 1024
 _MAX_DIM_FOR_DELTAS = 30
 
 

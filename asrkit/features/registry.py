@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from asrkit.config import MAX_DIM
 from asrkit.errors import AsrkitError
-from asrkit.features.front_end import MAX_DIM, FrontEnd, StoredFeatures
+from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 
 _registered: dict[str, FrontEnd] = {}
