@@ -67,15 +67,16 @@ def test_shards_sum_to_the_whole_and_survive_saving(tmp_path):
         np.testing.assert_allclose(getattr(total, name), array, atol=1e-8)
 
 
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("sizes", [(2, 1), (5, 1), (7,)])
-def test_gradient_equals_finite_differences(sizes):
+def test_gradient_equals_finite_differences(sizes, form):
     random = np.random.default_rng(0)
     roots = random.normal(size=(len(sizes), 4, 7, 12))
     parts = [blocks.Block(size, random.dirichlet([1] * 4), r @ r.mT) for size, r in zip(sizes, roots, strict=True)]
     rows = random.normal(size=(sum(sizes), 7))
     steps = 1e-6 * np.eye(rows.size).reshape(-1, *rows.shape)
-    slopes = [blocks.full_objective(rows + s, parts)[0] - blocks.full_objective(rows - s, parts)[0] for s in steps]
-    np.testing.assert_allclose(blocks.full_objective(rows, parts)[1].ravel(), np.array(slopes) / 2e-6, atol=1e-6)
+    slopes = [blocks.objective(rows + s, parts, form)[0] - blocks.objective(rows - s, parts, form)[0] for s in steps]
+    np.testing.assert_allclose(blocks.objective(rows, parts, form)[1].ravel(), np.array(slopes) / 2e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -115,6 +116,56 @@ def test_mhlda_with_no_environment_rows_is_hlda(form):
     plain, manifold = estimate_hlda(classes, 4, config), estimate_hlda(classes, 4, config, [(speakers, 0)])
     np.testing.assert_array_equal(plain.full, manifold.full)
     assert integrate(plain, manifold).shape == (8, 9)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_defaults_reach_the_maximum_and_a_cap_is_reported(form):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 30, 9000)
+    frames = np.einsum(
+        "ni,nij->nj", random.normal(size=(9000, 24)), (np.eye(24) + random.normal(0, 0.1, (30, 24, 24)))[labels]
+    )
+    stats = stats_of(frames, labels)
+    found, limit, capped = (
+        estimate_hlda(stats, 10, HldaConfig(form=form, **changes))
+        for changes in ({}, {"tolerance": 0}, {"iterations": 5})
+    )
+    assert found.converged and limit.converged and not capped.converged
+    near, far = (np.degrees(subspace_angles(each.matrix.T, limit.matrix.T).max()) for each in (found, capped))
+    assert near < 1 and far > 10
+
+
+def test_the_printed_form_starts_from_the_first_features_and_skips_the_mllt():
+    frames, (classes, speakers, _), _ = planted(n=3000)
+    stats, environments = stats_of(frames, classes), [(stats_of(frames, speakers), 2)]
+    printed, rotated = (
+        estimate_hlda(stats, 3, HldaConfig(form="full", start="identity", mllt=mllt, shrinkage=0), environments)
+        for mllt in (False, True)
+    )
+    expected = -9 / 2 * np.log(2 * np.pi * np.e)
+    for output, labels in zip(np.split(frames, [3, 5], axis=1), (classes, speakers, 0 * classes), strict=True):
+        if labels is not classes and labels is not speakers:
+            # The best remaining rows are uncorrelated with the others.
+            first = frames[:, :5] - frames[:, :5].mean(axis=0)
+            output = output - first @ np.linalg.lstsq(first, output)[0]
+        for label in set(labels):
+            covariance = np.cov(output[labels == label].T, bias=True)
+            expected -= np.mean(labels == label) * np.linalg.slogdet(covariance).logabsdet / 2
+    assert printed.objective[0] == pytest.approx(expected, abs=1e-4)
+    assert subspace_angles(printed.matrix.T, rotated.matrix.T).max() < 1e-6
+    assert np.abs(printed.matrix - rotated.matrix).max() > 0.05
+
+
+def test_single_precision_on_wide_frames_finds_sources_that_barely_vary(monkeypatch):
+    frames, labels, mixing = planted()
+    squash = np.linalg.qr(np.random.default_rng(1).normal(size=(9, 9))).Q
+    squash = squash * np.geomspace(1, 1e-4, 9) @ squash.T
+    classes, speakers, _ = (stats_of(frames @ np.linalg.inv(mixing).T @ squash, label) for label in labels)
+    double = estimate_hlda(classes, 3, HldaConfig(), [(speakers, 2)])
+    monkeypatch.setattr("asrkit.transforms.hlda.MAX_NARROW_DIM", 8)
+    single = estimate_hlda(classes, 3, HldaConfig(), [(speakers, 2)])
+    assert single.objective[-1] == pytest.approx(double.objective[-1], abs=5e-3)
+    assert subspace_angles((single.matrix @ squash).T, np.eye(9)[:, :3]).max() < 0.06
 
 
 def test_hlda_with_one_shared_covariance_is_lda():
@@ -169,6 +220,7 @@ def test_impossible_requests_are_refused_with_the_numbers():
         "needs 10 dimensions": lambda: estimate_hlda(stats, 7, config, [(stats_of(frames, speakers), 3)]),
         "same frames": lambda: estimate_hlda(stats, 3, config, [(stats_of(frames[:99], speakers[:99]), 1)]),
         "NaN": lambda: estimate_hlda(stats_of(frames * np.nan, labels), 3, config),
+        "the identity": lambda: estimate_hlda(stats_of(frames[:, [0, 0, 1]], labels), 2, HldaConfig(start="identity")),
         "smoothing": lambda: estimate_hlda(stats, 3, HldaConfig(smoothing=2)),
         "from 0 to 9": lambda: stats.add(frames, labels + 1),
         "GiB": lambda: ClassStats(10**7, 117),

@@ -1,11 +1,15 @@
+import pickle
+
 import numpy as np
 import pytest
 import sklearn
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+from asrkit.errors import AsrkitError
 from asrkit.transforms import HLDA, IntegratedHLDA, ManifoldHLDA
 
 RANDOM = np.random.default_rng(0)
@@ -43,7 +47,20 @@ def test_batches_that_bring_new_classes_equal_one_fit():
 def test_defaults_are_the_papers_on_39_features():
     samples, labels = np.random.default_rng(0).normal(size=(900, 39)), np.arange(900) % 50
     estimators = [kind(iterations=1) for kind in (HLDA, ManifoldHLDA, IntegratedHLDA)]
-    assert [e.fit_transform(samples, labels, environment=SITES).shape[1] for e in estimators] == [36, 33, 69]
+    with pytest.warns(ConvergenceWarning):
+        assert [e.fit_transform(samples, labels, environment=SITES).shape[1] for e in estimators] == [36, 33, 69]
+    assert not any(estimator.converged_ for estimator in estimators)
+
+
+def test_large_statistics_are_dropped_and_small_ones_can_be_added_to():
+    samples, labels = np.random.default_rng(0).normal(size=(900, 300)), np.arange(900) % 50
+    wide = HLDA(5).fit(samples, labels)
+    assert len(pickle.dumps(wide)) < 100_000
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(wide)).transform(samples), wide.transform(samples))
+    with pytest.raises(AsrkitError, match="the first too"):
+        wide.partial_fit(samples, labels)
+    resumed = HLDA().fit(SAMPLES[:400], NAMES[:400]).partial_fit(SAMPLES[400:], NAMES[400:]).forget_stats()
+    np.testing.assert_allclose(resumed.components_, HLDA().fit(SAMPLES, NAMES).components_, atol=1e-3)
 
 
 def test_a_forgotten_environment_is_pointed_out():

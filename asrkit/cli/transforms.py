@@ -21,15 +21,20 @@ def _options(*options: _Decorator) -> _Decorator:
     return decorate
 
 
+def _tolerance(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
 def _setting(name: str) -> _Decorator:
     """The option for a field of HldaConfig, which has its default, range and description."""
     kind, meta = get_args(HldaConfig.__annotations__[name])
-    return click.option(
-        "--" + name.replace("_", "-"),
-        type=click.Choice(get_args(kind)) if get_origin(kind) else kind,
-        default=getattr(HldaConfig(), name),
-        help=meta.description,
-    )
+    flag, default = "--" + name.replace("_", "-"), getattr(HldaConfig(), name)
+    if kind is bool:
+        return click.option(f"{flag}/--no-{name}", default=default, help=meta.description)
+    if name == "tolerance":
+        return click.option(flag, type=_tolerance, metavar="FLOAT", default=default, help=meta.description)
+    choices = click.Choice(get_args(kind)) if get_origin(kind) else kind
+    return click.option(flag, type=choices, default=default, help=meta.description)
 
 
 _accumulation_options = _options(

@@ -55,7 +55,9 @@ def format_tree(tree: Tree, n_phones: int) -> str:
             return f"CE {tree.target[node]}"
         members = np.flatnonzero(tree.members[node, :n_phones]).tolist()
         # Kaldi's context at an utterance's edge is 0, which our trees take for silence.
-        ids = [0] * (0 in members) + [variant for phone in members for variant in phone_variants(phone)]
+        ids = [variant for phone in members for variant in phone_variants(phone)]
+        if 0 in members:
+            ids.insert(0, 0)
         return f"SE {0 if tree.asks[node] == LEFT else 2} [ {' '.join(map(str, ids))} ] {{"
 
     rows = [
@@ -134,4 +136,4 @@ def transition_ids(labels: np.ndarray, bounds: np.ndarray, tree: Tree, triples: 
     loops = 1 + 2 * np.searchsorted(triples @ places, np.column_stack([phones, states, pdfs]) @ places)
     ids = np.repeat(loops.astype(np.int32), np.diff(starts, append=len(labels)))
     ids[starts] += 1
-    return ids * (labels >= 0)
+    return np.where(labels >= 0, ids, 0)

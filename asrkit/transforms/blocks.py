@@ -4,27 +4,28 @@ With A_b the rows of block b, W_bj its covariances and w_bj their shares of the 
 
     log|det A| - 1/2 sum_b sum_j w_bj log|A_b W_bj A_b'| - 1/2 log|A_r T A_r'|
 
-Everything here is in coordinates where the total covariance T is the identity. The best remaining rows A_r are then
-orthonormal and orthogonal to the others, U, so the first and last terms reduce to 1/2 log|U U'| and only U is sought.
-The diagonal form keeps just the diagonal of each A_b W_bj A_b'.
+Everything here is in LDA's coordinates, where the total covariance T is the identity and the classes' pooled one is
+diagonal. The best remaining rows A_r are then orthonormal and orthogonal to the others, U, so the first and last terms
+reduce to 1/2 log|U U'| and only U is sought. The diagonal form keeps just the diagonal of each A_b W_bj A_b'.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import NamedTuple
+from functools import cache, cached_property, partial
 
 import numpy as np
 
-from asrkit.transforms.hlda_config import HldaConfig
+from asrkit.transforms.hlda_config import Form, HldaConfig
+from asrkit.transforms.lbfgs import Optimum, Preconditioner, maximise
 
-_PATIENCE = 3
+_LEAST_CURVATURE = 0.05  # Relative; it keeps steps short where the objective is flat or curves upward.
+_TILT = 1e-3
 _CHUNK_VALUES = 1 << 16
 
 
-def chunks(n_matrices: int, dim: int) -> Iterator[slice]:
-    """Cut a stack of square matrices into pieces that fit the cache."""
-    step = max(1, _CHUNK_VALUES // dim**2)
+def chunks(n_matrices: int, n_values: int) -> Iterator[slice]:
+    """Cut a stack of matrices, each of `n_values` values, into pieces that fit the cache."""
+    step = max(1, _CHUNK_VALUES // n_values)
     return (slice(start, start + step) for start in range(0, n_matrices, step))
 
 
@@ -51,17 +52,7 @@ class Block:
 
     @cached_property
     def pooled(self) -> np.ndarray:
-        return np.tensordot(self.weights, self.covariances, 1)
-
-    @cached_property
-    def _triangle(self) -> tuple[np.ndarray, ...]:
-        return np.triu_indices(len(self.pooled))
-
-    @cached_property
-    def _packed(self) -> np.ndarray:
-        """Upper triangles, so that the diagonal form's work on all Gaussians is two half-sized matrix products."""
-        first, second = self._triangle
-        return self.covariances.reshape(len(self.weights), -1).take(first * len(self.pooled) + second, axis=1)
+        return np.tensordot(self.weights.astype(self.covariances.dtype), self.covariances, 1).astype(np.float64)
 
     @cached_property
     def _inverse(self) -> tuple["Block", float]:
@@ -69,14 +60,29 @@ class Block:
         precisions = Block(len(self.pooled) - self.size, self.weights, np.linalg.inv(self.covariances))
         return precisions, self.weights @ _log_determinants(self.covariances)
 
-    def variances(self, rows: np.ndarray) -> np.ndarray:
-        """Rows x Gaussians."""
-        first, second = self._triangle
-        return (rows[:, first] * rows[:, second] * np.where(first == second, 1, 2)) @ self._packed.T
+    def _products(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The weights of a few Gaussians at a time, and their W_j A' (Gaussians x dim x rows)."""
+        size, dim = rows.shape
+        columns = np.ascontiguousarray(rows.T, self.covariances.dtype)
+        for chunk in chunks(len(self.weights), dim * size):
+            products = self.covariances[chunk].reshape(-1, dim) @ columns
+            yield self.weights[chunk], products.reshape(-1, dim, size)
 
-    def row_covariances(self, variances: np.ndarray) -> np.ndarray:
-        """For each row i, G_i = sum_j w_j W_j / variance_ij."""
-        return ((self.weights / variances) @ self._packed).take(triangle_places(len(self.pooled)), axis=1)
+    def variances(self, rows: np.ndarray) -> np.ndarray:
+        """Gaussians x rows."""
+        columns = np.ascontiguousarray(rows.T, self.covariances.dtype)
+        parts = [np.einsum("jni,ni->ji", products, columns) for _, products in self._products(rows)]
+        return np.vstack(parts, dtype=np.float64)
+
+    def diagonal_cost(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        """1/2 sum_j w_j log|diag(A W_j A')| and its gradient in the rows A."""
+        columns = np.ascontiguousarray(rows.T, self.covariances.dtype)
+        cost, gradient = 0.0, np.zeros(columns.shape)
+        for weights, products in self._products(rows):
+            variances = np.einsum("jni,ni->ji", products, columns)
+            cost += weights @ np.log(variances, dtype=np.float64).sum(axis=1) / 2
+            gradient += np.einsum("jni,ji->ni", products, (weights[:, None] / variances).astype(products.dtype))
+        return cost, gradient.T
 
     def full_cost(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
         """1/2 sum_j w_j log|A W_j A'| and its gradient in the rows A."""
@@ -88,15 +94,13 @@ class Block:
             cost, gradient = precisions.full_cost(others) if len(others) else (0.0, others)
             volume, dual = _log_volume(rows)
             return volume + log_determinant / 2 + cost, dual - dual @ gradient.T @ others
-        cost, gradient, transposed = 0.0, np.zeros_like(rows), rows.T.copy()
-        for chunk in chunks(len(self.weights), dim):
-            weights = self.weights[chunk]
-            products = rows @ self.covariances[chunk]
-            projected = products @ transposed
+        cost, gradient = 0.0, np.zeros((dim, size))
+        for weights, products in self._products(rows):
+            projected = (rows.astype(products.dtype) @ products).astype(np.float64, copy=False)
             cost += weights @ _log_determinants(projected) / 2
             inverses = np.linalg.inv(projected) * weights[:, None, None]
-            gradient += inverses.reshape(-1, size).T @ products.reshape(-1, dim)
-        return cost, gradient
+            gradient += (products @ inverses.astype(products.dtype, copy=False)).sum(axis=0)
+        return cost, gradient.T
 
 
 def _log_determinants(matrices: np.ndarray) -> np.ndarray:
@@ -125,10 +129,12 @@ def starting_rows(blocks: Sequence[Block]) -> np.ndarray:
     free, chosen = np.eye(dim), []
     for block in reversed(blocks):
         values, vectors = np.linalg.eigh(block.pooled)
-        whitener = (vectors / np.sqrt(values) @ vectors.T).astype(np.float32)  # Enough for a ranking.
         merit = -(vectors * np.log(values)) @ vectors.T
-        for chunk in chunks(len(block.weights), dim):
-            gaps = whitener @ (block.covariances[chunk] - block.pooled).astype(np.float32) @ whitener
+        pooled = block.pooled.astype(np.float32)  # Enough for a ranking.
+        standardiser = np.outer(pooled.diagonal(), pooled.diagonal()) ** -0.5
+        for chunk in chunks(len(block.weights), dim**2):
+            gaps = np.subtract(block.covariances[chunk], pooled, dtype=np.float32)
+            gaps *= standardiser
             # The scale keeps one wild Gaussian from counting for more than the logarithm would allow.
             scale = block.weights[chunk] / (2 + np.abs(gaps).max(axis=(1, 2)))
             gaps = (gaps * np.sqrt(scale, dtype=np.float32)[:, None, None]).reshape(-1, dim)
@@ -139,100 +145,63 @@ def starting_rows(blocks: Sequence[Block]) -> np.ndarray:
     return np.vstack(chosen[::-1])
 
 
+def principal_axes(pooled: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+    """Orthonormal rows that nearly diagonalise a pooled covariance, within the span of an orthonormal basis.
+
+    J classes leave all but J - 1 variances equal. A slight tilt breaks the tie, so that rounding errors cannot choose
+    the rows, and through them the local maximum.
+    """
+    tilted = pooled + np.diag(np.linspace(0, _TILT, len(pooled)))
+    if basis is None:
+        return np.linalg.eigh(tilted).eigenvectors.T
+    return np.linalg.eigh(basis @ tilted @ basis.T).eigenvectors.T @ basis
+
+
 def decorrelate(rows: np.ndarray, block: Block) -> np.ndarray:
     """The LDA basis of the rows' span: orthonormal, with a diagonal pooled covariance."""
-    basis = np.linalg.qr(rows.T).Q.T
-    return np.linalg.eigh(basis @ block.pooled @ basis.T).eigenvectors.T @ basis
+    return principal_axes(block.pooled, np.linalg.qr(rows.T).Q.T)
 
 
-class Optimum(NamedTuple):
-    """The rows found, the objective at the start and after each iteration, and whether the search ended by itself."""
-
-    rows: np.ndarray
-    history: list[float]
-    converged: bool
-
-
-def _converged(history: list[float], config: HldaConfig) -> bool:
-    return len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < _PATIENCE * config.tolerance
-
-
-def _diagonal_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, list[np.ndarray]]:
-    variances = [block.variances(part) for block, part in zip(blocks, split_rows(rows, blocks), strict=True)]
-    cost = sum(np.log(part).sum(axis=0) @ block.weights for block, part in zip(blocks, variances, strict=True))
-    return float(np.linalg.slogdet(rows @ rows.T).logabsdet - cost) / 2, variances
-
-
-def _update_rows(rows: np.ndarray, blocks: Sequence[Block], variances: list[np.ndarray]) -> np.ndarray:
-    """Gales's (1999) update with variances held fixed: row i becomes c inv(G_i), scaled, for its cofactor row c."""
-    covariances = np.concatenate([block.row_covariances(part) for block, part in zip(blocks, variances, strict=True)])
-    # Row i of the dual is proportional to the cofactors of row i.
-    dual, rows = _log_volume(rows)[1], np.empty_like(rows)
-    for index, covariance in enumerate(covariances):
-        cofactors = dual[index].copy()
-        row = np.linalg.solve(covariance, cofactors)
-        rows[index] = row = row / np.linalg.norm(row)
-        overlaps = dual @ row
-        cofactors /= overlaps[index]
-        dual -= overlaps[:, None] * cofactors
-        dual[index] = cofactors
-    return rows
-
-
-def maximise_diagonal(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> Optimum:
-    """The best rows for diagonal Gaussians, and the objective at the start and after each iteration.
-
-    The row update alone creeps, so each one is extended along the last step (Nesterov's momentum), unless that
-    would lower the objective.
-    """
-    rows = previous = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    objective, variances = _diagonal_objective(rows, blocks)
-    history, streak = [objective], 0
-    while len(history) <= config.iterations and not _converged(history, config):
-        updated = _update_rows(rows, blocks, variances)
-        streak += 1
-        rows = updated + streak / (streak + 3) * (updated - previous)
-        objective, variances = _diagonal_objective(rows, blocks)
-        if not objective >= history[-1]:
-            rows, streak = updated, 0
-            objective, variances = _diagonal_objective(rows, blocks)
-        previous = updated
-        history.append(objective)
-    return Optimum(rows, history, _converged(history, config))
-
-
-def full_objective(rows: np.ndarray, blocks: Sequence[Block]) -> tuple[float, np.ndarray]:
-    """The objective for full covariances, and its gradient."""
+def objective(rows: np.ndarray, blocks: Sequence[Block], form: Form) -> tuple[float, np.ndarray]:
+    """The objective and its gradient."""
     volume, dual = _log_volume(rows)
-    costs = [block.full_cost(part) for block, part in zip(blocks, split_rows(rows, blocks), strict=True)]
-    return volume - sum(cost for cost, _ in costs), dual - np.vstack([gradient for _, gradient in costs])
+    cost_of = Block.full_cost if form == "full" else Block.diagonal_cost
+    costs = [cost_of(block, part) for block, part in zip(blocks, split_rows(rows, blocks), strict=True)]
+    return float(volume - sum(cost for cost, _ in costs)), dual - np.vstack([gradient for _, gradient in costs])
 
 
-def maximise_full(rows: np.ndarray, blocks: Sequence[Block], config: HldaConfig) -> Optimum:
-    """The best subspaces for full-covariance Gaussians, by L-BFGS, and the objective's history."""
-    from scipy.optimize import OptimizeResult, minimize
+def _preconditioner(rows: np.ndarray, blocks: Sequence[Block]) -> Preconditioner:
+    """Invert the Hessian as it would be if the covariances were all diagonal (Pham, 2001).
 
-    # Curvature is far more even in coordinates where each block's pooled covariance is the identity.
-    whiteners = [np.linalg.inv(np.linalg.cholesky(block.pooled)) for block in blocks]
+    Adding a little of direction k to row i then has the curvature sum_j w_j variance_jk / variance_ji, and interacts
+    only with adding row i to row k. The directions are the rows within their span, and the axes outside it.
+    """
+    parts = []
+    for block, own in zip(blocks, split_rows(np.arange(len(rows)), blocks), strict=True):
+        variances = np.hstack([block.variances(rows), block.covariances.diagonal(axis1=1, axis2=2)])
+        parts.append((block.weights[:, None] / variances[:, own]).T @ variances)
+    inner, outer = np.hsplit(np.vstack(parts), [len(rows)])
+    inner = inner * np.maximum(1, (1 + _LEAST_CURVATURE) / np.sqrt(inner * inner.T))
+    determinants = inner * inner.T - 1
+    np.fill_diagonal(determinants, np.inf)  # A row's length changes nothing.
+    # Outside the span, 1/2 log|U U'| curves the other way.
+    dual = _log_volume(rows)[1]
+    outer = np.maximum(outer - np.square(dual).sum(axis=1, keepdims=True), 2 * _LEAST_CURVATURE * outer)
 
-    def times(matrix: np.ndarray, factors: Sequence[np.ndarray]) -> np.ndarray:
-        parts = split_rows(matrix.reshape(rows.shape), blocks)
-        return np.vstack([part @ factor for part, factor in zip(parts, factors, strict=True)])
+    def precondition(gradient: np.ndarray) -> np.ndarray:
+        inward = gradient @ rows.T
+        outward = (gradient - inward @ dual) / outer
+        return ((inner.T * inward - inward.T) / determinants - outward @ dual.T) @ rows + outward
 
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        objective, gradient = full_objective(times(point, whiteners), blocks)
-        if not history:
-            history.append(float(objective))
-        return -objective, -times(gradient, [whitener.T for whitener in whiteners]).ravel()
+    return precondition
 
-    def record(intermediate_result: OptimizeResult) -> None:
-        history.append(-float(intermediate_result.fun))
-        if _converged(history, config):
-            raise StopIteration
 
-    history: list[float] = []
-    start = times(rows, [np.linalg.inv(whitener) for whitener in whiteners])
-    start /= np.linalg.norm(start, axis=1, keepdims=True)
-    options = {"maxiter": config.iterations, "gtol": 1e-8, "ftol": 0}
-    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", callback=record, options=options)
-    return Optimum(times(best.x, whiteners), history, best.nit < config.iterations or _converged(history, config))
+def best_rows(start: np.ndarray, blocks: Sequence[Block], form: Form, config: HldaConfig) -> Optimum:
+    """The maximum that is uphill from `start`. The full form fixes only each block's span."""
+    return maximise(
+        partial(objective, blocks=blocks, form=form),
+        partial(_preconditioner, blocks=blocks),
+        start / np.linalg.norm(start, axis=1, keepdims=True),
+        config.iterations,
+        partial(config.tolerance_for, start.shape[1]),
+    )

@@ -1,11 +1,13 @@
 """HLDA, Manifold HLDA and their integration as scikit-learn transformers."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -17,6 +19,14 @@ from asrkit.transforms.named_stats import NamedStats
 
 _DEFAULTS = HldaConfig()
 _FLOATS = [np.float64, np.float32]
+_MAX_KEPT_BYTES = 32_000_000
+
+
+class _Solution(NamedTuple):
+    components: np.ndarray
+    environment: np.ndarray
+    objective: list[float]
+    converged: bool
 
 
 class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -26,7 +36,7 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     is the number of frames concatenated in a sample. The other parameters are those of `HldaConfig`.
 
     Once fitted it has `components_` (n_components x n_features), `mean_`, `objective_` (the log-likelihood per
-    sample at each iteration) and `n_iter_`.
+    sample at each iteration), `n_iter_` and `converged_`.
     """
 
     def __init__(
@@ -34,16 +44,20 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         n_components: int | None = None,
         *,
         form: str = _DEFAULTS.form,
+        start: str = _DEFAULTS.start,
+        mllt: bool = _DEFAULTS.mllt,
         shrinkage: float = _DEFAULTS.shrinkage,
         smoothing: float = _DEFAULTS.smoothing,
         iterations: int = _DEFAULTS.iterations,
-        tolerance: float = _DEFAULTS.tolerance,
+        tolerance: float | str = _DEFAULTS.tolerance,
         smoothness: float = _DEFAULTS.smoothness,
         smoothness_order: int = _DEFAULTS.smoothness_order,
         splice_frames: int = 1,
     ) -> None:
         self.n_components = n_components
         self.form = form
+        self.start = start
+        self.mllt = mllt
         self.shrinkage = shrinkage
         self.smoothing = smoothing
         self.iterations = iterations
@@ -62,14 +76,23 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Estimate the transform. `environment` has a label for each sample, or a column of them for each kind.
 
         Plain HLDA ignores `environment`, so that the three estimators can take each other's place.
+        Statistics of over 32 MB are dropped afterwards, and `partial_fit` cannot then add to them.
         """
         self._accumulate(X, y, environment, reset=True)
         self._solution()
+        if sum(named.stats.scatter.nbytes for named in self.stats_) > _MAX_KEPT_BYTES:
+            self.forget_stats()
         return self
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, environment: ArrayLike | None = None) -> Self:
         """Add a batch, which may bring new classes and environments. The transform is estimated when next used."""
         self._accumulate(X, y, environment, reset=not hasattr(self, "stats_"))
+        return self
+
+    def forget_stats(self) -> Self:
+        """Keep the transform alone, without the statistics that only `partial_fit` needs."""
+        self._solution()
+        self.stats_: list[NamedStats] = []
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -80,15 +103,19 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def components_(self) -> np.ndarray:
-        return self._solution()[0]
+        return self._solution().components
 
     @property
     def objective_(self) -> list[float]:
-        return self._solution()[1].objective
+        return self._solution().objective
 
     @property
     def n_iter_(self) -> int:
         return len(self.objective_) - 1
+
+    @property
+    def converged_(self) -> bool:
+        return self._solution().converged
 
     @property
     def _n_features_out(self) -> int:
@@ -97,6 +124,11 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _accumulate(self, X: ArrayLike, y: ArrayLike, environment: ArrayLike | None, reset: bool) -> None:
         samples, labels = validate_data(self, X, y, dtype=_FLOATS, reset=reset)
         check_classification_targets(labels)
+        if not reset and not self.stats_:
+            raise AsrkitError(
+                "The statistics of earlier samples were dropped, to save memory. Pass every batch to partial_fit, "
+                "the first too."
+            )
         columns = [labels, *self._environment_columns(environment, labels)]
         stats = [NamedStats.of(samples, column.tolist()) for column in columns]
         if not reset:
@@ -106,17 +138,23 @@ class HLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                     f"{len(self.stats_) - 1}. Give the same kinds with every batch."
                 )
             stats = [old + new for old, new in zip(self.stats_, stats, strict=True)]
-        self.stats_: list[NamedStats] = stats
+        self.stats_ = stats
         self.mean_ = stats[0].stats.sums.sum(axis=0) / stats[0].stats.counts.sum()
-        self._solved: tuple[np.ndarray, Estimate] | None = None
+        self._solved: _Solution | None = None
 
     def _environment_columns(self, environment: ArrayLike | None, labels: np.ndarray) -> list[np.ndarray]:
         return []
 
-    def _solution(self) -> tuple[np.ndarray, Estimate]:
+    def _solution(self) -> _Solution:
         check_is_fitted(self)
         if self._solved is None:
-            self._solved = self._solve(len(whitening(self.stats_[0].stats)))
+            components, estimate = self._solve(len(whitening(self.stats_[0].stats)))
+            self._solved = _Solution(
+                components.copy(), estimate.environment.copy(), estimate.objective, estimate.converged
+            )
+            if not estimate.converged:
+                message = f"The search had not converged after {self.iterations} iterations. Raise `iterations`."
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self._solved
 
     def _solve(self, rank: int) -> tuple[np.ndarray, Estimate]:
@@ -148,10 +186,12 @@ class ManifoldHLDA(HLDA):
         n_environment_components: int | tuple[int, ...] | None = None,
         *,
         form: str = _DEFAULTS.form,
+        start: str = _DEFAULTS.start,
+        mllt: bool = _DEFAULTS.mllt,
         shrinkage: float = _DEFAULTS.shrinkage,
         smoothing: float = _DEFAULTS.smoothing,
         iterations: int = _DEFAULTS.iterations,
-        tolerance: float = _DEFAULTS.tolerance,
+        tolerance: float | str = _DEFAULTS.tolerance,
         smoothness: float = _DEFAULTS.smoothness,
         smoothness_order: int = _DEFAULTS.smoothness_order,
         splice_frames: int = 1,
@@ -159,6 +199,8 @@ class ManifoldHLDA(HLDA):
         super().__init__(
             n_components,
             form=form,
+            start=start,
+            mllt=mllt,
             shrinkage=shrinkage,
             smoothing=smoothing,
             iterations=iterations,
@@ -171,7 +213,7 @@ class ManifoldHLDA(HLDA):
 
     @property
     def environment_components_(self) -> np.ndarray:
-        return self._solution()[1].environment
+        return self._solution().environment
 
     def _environment_columns(self, environment: ArrayLike | None, labels: np.ndarray) -> list[np.ndarray]:
         if environment is None:
@@ -209,4 +251,4 @@ class IntegratedHLDA(ManifoldHLDA):
     def _solve(self, rank: int) -> tuple[np.ndarray, Estimate]:
         manifold = super()._solve(rank)[1]
         plain = self._estimate(integrated_hlda_dim(len(manifold.matrix), len(manifold.environment)), [], rank)
-        return integrate(plain, manifold), manifold
+        return integrate(plain, manifold), replace(manifold, converged=plain.converged and manifold.converged)

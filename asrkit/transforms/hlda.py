@@ -9,7 +9,8 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.transforms import blocks
 from asrkit.transforms.blocks import Block
-from asrkit.transforms.hlda_config import HldaConfig
+from asrkit.transforms.hlda_config import MAX_NARROW_DIM, HldaConfig
+from asrkit.transforms.lbfgs import Optimum
 from asrkit.transforms.smoothness import smooth_scatter
 from asrkit.transforms.stats import ClassStats, PooledStats
 
@@ -17,6 +18,7 @@ from asrkit.transforms.stats import ClassStats, PooledStats
 _RANK_TOLERANCE = 1e-10
 # No Gaussian has less than this share of the total variance in any direction, which keeps the objective bounded.
 _VARIANCE_FLOOR = 1e-7
+_MAX_SINGLE_GAIN = 1e3  # How much a row may magnify the rounding errors of single precision.
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ def whitening(stats: ClassStats | PooledStats) -> np.ndarray:
     return (vectors[:, kept] / np.sqrt(values[kept])).T * scale
 
 
-class _Space:
-    """Coordinates in which the total covariance is the identity, and the way back from them."""
+class _WhitenedSpace:
+    """Coordinates in which the total covariance is the identity and the pooled one diagonal, and the way back."""
 
     def __init__(self, classes: ClassStats | PooledStats, n_rows: int, config: HldaConfig, splice_frames: int) -> None:
         self.basis = whitening(classes)
@@ -66,26 +68,47 @@ class _Space:
         self.noise = _roughness_noise(self.within, config, splice_frames)
         root = np.linalg.cholesky(self.basis @ (self.total + self.noise) @ self.basis.T)
         self.basis = np.linalg.solve(root, self.basis)
+        self.basis = blocks.principal_axes(self.basis @ (self.within + self.noise) @ self.basis.T) @ self.basis
         # The Jacobian of these coordinates and the Gaussians' constant turn an objective into a log-likelihood.
         jacobian = np.log(np.abs(np.linalg.qr(self.basis.T).R.diagonal())).sum()
         self.offset = float(jacobian - len(self.basis) / 2 * np.log(2 * np.pi * np.e))
         self.config = config
+        # Single precision doubles the speed where that counts, and needs a floor above its rounding error.
+        self.dtype = np.float32 if len(self.basis) > MAX_NARROW_DIM else np.float64
+        self.floor = max(_VARIANCE_FLOOR, 1000 * float(np.finfo(self.dtype).eps))
+
+    def identity(self, n_rows: int) -> np.ndarray:
+        """The rows that pick out the first input dimensions."""
+        rows = (self.total + self.noise)[:n_rows] @ self.basis.T
+        if len(self.basis) < len(self.total) and np.linalg.matrix_rank(rows, rtol=_RANK_TOLERANCE**0.5) < n_rows:
+            raise AsrkitError(
+                f"The first {n_rows} features include constant or dependent ones, so the search cannot start from "
+                "the identity. Remove them, or use the start 'ranked'."
+            )
+        return rows
 
     def enter(self, covariances: np.ndarray) -> np.ndarray:
         """Covariances of frames in these coordinates, with the smoothness penalty and the floor."""
-        return self.basis @ (covariances + self.noise) @ self.basis.T + _VARIANCE_FLOOR * np.eye(len(self.basis))
+        return self.basis @ (covariances + self.noise) @ self.basis.T + self.floor * np.eye(len(self.basis))
 
     def block(self, stats: ClassStats, size: int) -> Block:
         """The Gaussians of the classes that have frames, each shrunk toward the pooled covariance."""
         present = np.flatnonzero(stats.counts)
         counts = stats.counts[present]
         pooled, added = self.enter(stats.within_covariance()), self.enter(np.zeros_like(self.noise))
-        own = ((1 - self.config.smoothing) * counts / (counts + self.config.shrinkage))[:, None, None]
-        covariances = np.empty((len(present), len(self.basis), len(self.basis)))
-        for chunk in blocks.chunks(len(present), stats.dim):
-            measured = stats.scatter[present[chunk]]
-            measured *= own[chunk] / counts[chunk, None, None]
-            covariances[chunk] = self.basis @ measured @ self.basis.T + (1 - own[chunk]) * pooled + own[chunk] * added
+        own = (1 - self.config.smoothing) * counts / (counts + self.config.shrinkage)
+        covariances = np.empty((len(present), len(self.basis), len(self.basis)), self.dtype)
+        basis, pooled, added = (array.astype(self.dtype) for array in (self.basis, pooled, added))
+        # Rows along which the frames barely vary need double precision.
+        gains = np.square(self.basis) @ self.total.diagonal()
+        fragile = np.flatnonzero(gains > _MAX_SINGLE_GAIN) if self.dtype == np.float32 else np.arange(0)
+        for covariance, label, count, share in zip(covariances, present, counts, own.tolist(), strict=True):
+            np.matmul(basis @ stats.scatter[label].astype(self.dtype, copy=False), basis.T, out=covariance)
+            if len(fragile):
+                covariance[fragile] = self.basis[fragile] @ stats.scatter[label] @ self.basis.T
+                covariance[:, fragile] = covariance[fragile].T
+            covariance *= share / float(count)
+            covariance += (1 - share) * pooled + share * added
         return Block(size, counts / counts.sum(), covariances)
 
     def variances(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,21 +174,25 @@ def estimate_hlda(
                 f"The classes have {classes.counts.sum():.0f} frames of dimension {classes.dim}, and an environment "
                 f"{stats.counts.sum():.0f} of dimension {stats.dim}. Count the same frames, with the same weights."
             )
-    space = _Space(classes, dim + sum(size for _, size in environments), config, splice_frames)
+    n_rows = dim + sum(size for _, size in environments)
+    space = _WhitenedSpace(classes, n_rows, config, splice_frames)
     parts = [space.block(stats, size) for stats, size in [(classes, dim), *environments]]
-    maximise = blocks.maximise_full if config.form == "full" else blocks.maximise_diagonal
-    rows, history, converged = maximise(blocks.starting_rows(parts), parts, config)
-    if config.form == "full":
+    start = space.identity(n_rows) if config.start == "identity" else blocks.starting_rows(parts)
+    rows, history, converged = blocks.best_rows(start, parts, config.form, config)
+    if config.form == "full" and config.mllt:
         spans = zip(blocks.split_rows(rows, parts), parts, strict=True)
-        rows = np.vstack([_diagonalise(span, block, config) for span, block in spans])
+        optima = [_diagonalise(span, block, config) for span, block in spans]
+        rows = np.vstack([optimum.rows for optimum in optima])
+        converged = converged and all(optimum.converged for optimum in optima)
     return space.finish(rows, dim, history, converged)
 
 
-def _diagonalise(rows: np.ndarray, block: Block, config: HldaConfig) -> np.ndarray:
+def _diagonalise(rows: np.ndarray, block: Block, config: HldaConfig) -> Optimum:
     """An MLLT within the rows' span, which is all that the full form fixes."""
     basis = blocks.decorrelate(rows, block)
     inside = Block(block.size, block.weights, basis @ block.covariances @ basis.T)
-    return blocks.maximise_diagonal(np.eye(block.size), [inside], config)[0] @ basis
+    optimum = blocks.best_rows(np.eye(block.size), [inside], "diagonal", config)
+    return optimum._replace(rows=optimum.rows @ basis)
 
 
 def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
@@ -175,9 +202,9 @@ def estimate_mllt(classes: ClassStats, config: HldaConfig) -> Estimate:
     are transformed stays usable. The smoothness penalty does not apply.
     """
     config = msgspec.structs.replace(config.checked(), smoothness=0.0)
-    space = _Space(classes, classes.dim, config, 1)
+    space = _WhitenedSpace(classes, classes.dim, config, 1)
     block = space.block(classes, classes.dim)
-    rows, history, converged = blocks.maximise_diagonal(np.linalg.inv(space.basis), [block], config)
+    rows, history, converged = blocks.best_rows(space.identity(classes.dim), [block], "diagonal", config)
     matrix = rows @ space.basis
     matrix *= np.sqrt(space.variances(np.eye(classes.dim))[0] / space.variances(matrix)[0])[:, None]
     return Estimate(matrix, matrix[:0], matrix, [value + space.offset for value in history], converged)
@@ -190,7 +217,7 @@ def estimate_lda(classes: ClassStats | PooledStats, dim: int, config: HldaConfig
     unit variance but may be correlated.
     """
     _check_block(classes, dim, "labels")
-    space = _Space(classes, dim, config.checked(), splice_frames)
+    space = _WhitenedSpace(classes, dim, config.checked(), splice_frames)
     values, vectors = np.linalg.eigh(space.enter(space.within))
     return space.finish(vectors.T[:dim], dim, [-float(np.log(values[:dim]).sum()) / 2], converged=True)
 

@@ -78,7 +78,7 @@ class ClassStats:
         # NumPy sorts 16-bit integers by radix, in linear time.
         order = np.argsort(labels.astype(np.int16 if self.n_classes < 2**15 else np.int64), kind="stable")
         bounds = np.searchsorted(labels[order], np.arange(self.n_classes + 1))
-        run = max(_RUN_VALUES // self.dim, 256)
+        run = max(_RUN_VALUES // self.dim, 4 * self.dim)
         for label in np.flatnonzero(np.diff(bounds)).tolist():
             members = order[bounds[label] : bounds[label + 1]]
             for start in range(0, len(members), run):
