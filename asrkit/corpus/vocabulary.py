@@ -1,6 +1,7 @@
 """A corpus's lexicon, and the words that each utterance is trained on and scored by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from asrkit.corpus.config import CorpusConfig
@@ -11,11 +12,12 @@ from asrkit.io.files import write_text
 from asrkit.lang.lexicon import (
     LexiconConfig,
     format_unknown_words,
-    letter_lexicon,
+    letter_lexicon_of,
     phones_of,
     read_lexicon,
     unknown_words,
 )
+from asrkit.lang.spelling import Speller, could_match, is_noise
 from asrkit.progress import log
 from asrkit.workdir.digests import digest
 
@@ -28,13 +30,15 @@ class Vocabulary:
 
     def __init__(self, corpus: Corpus, config: LexiconConfig, pooled: bool = False) -> None:
         self.corpus = corpus
+        self.folds_letters = not corpus.files.lexicon and not config.exact_letters
+        typed = {name: [each.words or () for each in data.utterances] for name, data in corpus.sets.items()}
         if corpus.files.lexicon:
-            self.lexicon = read_lexicon(corpus.files.lexicon, config)
+            needed = could_match(words for transcripts in typed.values() for words in transcripts)
+            self.lexicon = read_lexicon(corpus.files.lexicon, config, needed=needed)
         else:
-            sets = [data for name, data in corpus.sets.items() if pooled or name != "test"]
-            self.lexicon = letter_lexicon(
-                word for data in sets for each in data.utterances for word in each.words or ()
-            )
+            seen = (words for name in typed if pooled or name != "test" for words in typed[name])
+            self.lexicon = letter_lexicon_of(seen, config.exact_letters)
+        self.speller = Speller(self.lexicon)
         self.phones = phones_of(self.lexicon)
         if len(self.phones) > MAX_PHONES:
             raise AsrkitError(
@@ -45,15 +49,28 @@ class Vocabulary:
 
     def words(self, utterance: Utterance) -> tuple[str, ...]:
         """The words to train on, as the lexicon spells those that it has."""
-        return utterance.words or ()
+        return self.speller.training_words(utterance.words or ())
 
     def reference(self, utterance: Utterance) -> tuple[str, ...]:
         """The words that a recogniser should find."""
         return self.scored(self.words(utterance))
 
     def scored(self, words: Sequence[str]) -> tuple[str, ...]:
-        """Headwords, of a reference or a hypothesis, as they are compared."""
-        return tuple(words)
+        """A reference or a hypothesis as it is compared: word by word, as the lexicon spells them, without noises."""
+        headwords = (word if word in self.lexicon else self._headword(word) for word in words)
+        return tuple(part for word in self.without_noises(headwords) for part in word.split())
+
+    def without_noises(self, headwords: Iterable[str]) -> list[str]:
+        return [word for word in headwords if word not in self._noises]
+
+    def _headword(self, word: str) -> str:
+        """A language model's word may be in another case than the lexicon's."""
+        found = self.speller.find(word)
+        return found.headword if found else word
+
+    @cached_property
+    def _noises(self) -> set[str]:
+        return {word for word, entries in self.lexicon.items() if is_noise(word, entries)}
 
     def knows(self, utterance: Utterance) -> bool:
         return all(word in self.lexicon for word in self.words(utterance))

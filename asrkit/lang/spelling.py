@@ -37,7 +37,7 @@ def lexicon_of(words: Iterable[TypedWord]) -> Lexicon:
 
 def is_noise(headword: str, pronunciations: Sequence[Pronunciation]) -> bool:
     """Whether an entry is for a noise, as `[cough] SPN` is."""
-    return note_in(headword) is not None and all(len(entry.phones) == 1 for entry in pronunciations)
+    return all(len(entry.phones) == 1 for entry in pronunciations) and note_in(headword) is not None
 
 
 class Speller:

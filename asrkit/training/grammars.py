@@ -1,7 +1,7 @@
 """What may be recognised: words under a grammar, or phones under a phone n-gram."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -55,12 +55,11 @@ def _language(
 def word_language(space: Workspace, vocabulary: Vocabulary, sentences: Sentences, config: CorpusConfig) -> Language:
     """The user's ARPA model or list of words; else one word an utterance; else an n-gram of the training text."""
     lexicon, files = vocabulary.lexicon, vocabulary.corpus.files
-    if arpa := files.lm:
-        inputs = [vocabulary.key, file_digest(arpa)]
-        return _language(space, "words", lexicon, False, inputs, lambda: read_arpa(arpa, lexicon))
-    isolated = config.grammar == "isolated" or (config.grammar == "auto" and all(len(each) == 1 for each in sentences))
+    if files.lm:
+        return _arpa_language(space, vocabulary, files.lm)
+    isolated = config.grammar == "isolated" or (config.grammar == "auto" and _are_isolated(sentences, vocabulary))
     if files.words:
-        listed = _listed_words(files.words, lexicon)
+        listed = _listed_words(files.words, vocabulary)
         return _language(space, "words", lexicon, isolated, [vocabulary.key, listed], lambda: uniform_ngram(listed))
     known = _within(sentences, lexicon)
 
@@ -71,6 +70,20 @@ def word_language(space: Workspace, vocabulary: Vocabulary, sentences: Sentences
         return uniform_ngram(words) if isolated else estimate_ngram(known, config.ngram_order, words)
 
     return _language(space, "words", lexicon, isolated, [vocabulary.key, digest(known), config.ngram_order], ngram)
+
+
+def _arpa_language(space: Workspace, vocabulary: Vocabulary, arpa: Path) -> Language:
+    lexicon, speller = vocabulary.lexicon, vocabulary.speller
+    inputs = [vocabulary.key, vocabulary.folds_letters, file_digest(arpa)]
+    if not vocabulary.folds_letters:
+        return _language(space, "words", lexicon, False, inputs, lambda: read_arpa(arpa, lexicon))
+    # We chose the headwords' case, so the model's words cannot be expected to have it.
+    language = _language(space, "words", lexicon, False, inputs, lambda: read_arpa(arpa, speller))
+    return replace(language, lexicon=lexicon | speller.lexicon(language.grammar.ngram.words))
+
+
+def _are_isolated(sentences: Sentences, vocabulary: Vocabulary) -> bool:
+    return all(len(words) == 1 or len(vocabulary.without_noises(words)) == 1 for words in sentences)
 
 
 def stand_in_language(space: Workspace, given: Language, sentences: Sentences, order: int) -> Language:
@@ -107,10 +120,10 @@ def _within(sentences: Sentences, words: Lexicon | dict[str, int]) -> list[list[
     return [[word for word in sentence if word in words] for sentence in sentences]
 
 
-def _listed_words(path: Path, lexicon: Lexicon) -> list[str]:
-    listed = []
+def _listed_words(path: Path, vocabulary: Vocabulary) -> list[str]:
+    listed = set()
     for number, line in read_lines(path):
-        if line not in lexicon:
-            raise AsrkitError(f"{path}:{number}: the lexicon lacks {line}. Write one of its words on each line.")
-        listed.append(line)
+        if not (found := vocabulary.speller.find(" ".join(line.split()))):
+            raise AsrkitError(f"{path}:{number}: the lexicon lacks {line}. Write one of its headwords on each line.")
+        listed.add(found.headword)
     return sorted(listed)
