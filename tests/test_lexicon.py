@@ -148,6 +148,7 @@ def test_letters_keep_their_marks_and_read_back(read, tmp_path):
     write_lexicon(tmp_path / "lexiconp.txt", lexicon)
     assert read_lexicon(tmp_path / "lexiconp.txt") == lexicon
     assert spelled(read("ab\ncd K D", letters=True)) == {"ab": ["a b"], "cd": ["c d"]}
+    assert spelled(read("It's\nup.\n?", letters=True)) == {"It's": ["i t ' s"], "up.": ["u p"]}
 
 
 def test_letters_are_in_one_case_and_without_sentence_punctuation():

@@ -117,7 +117,7 @@ def scan_lexicon(
         else:
             lexicon.setdefault(word, []).append(pronunciation)
     if config.letters:
-        lexicon = _spell_listed(lexicon, config.exact_letters)
+        lexicon = _spell_listed(list(lexicon), config.exact_letters)
     if not lexicon and not wanted:
         faults = [Fault(fault.message) for fault in faults]
         faults = faults or [Fault(f"{path}: holds no words. Write one word and its phones on each line.")]
@@ -203,7 +203,7 @@ def _spell(word: str) -> Pronunciation:
     return Pronunciation((SPOKEN_NOISE,) if note_in(word) else letters_of(word))
 
 
-def _spell_listed(words: Collection[str], exact: bool) -> Lexicon:
+def _spell_listed(words: list[str], exact: bool) -> Lexicon:
     """The words of a list keep their spelling as headwords."""
     if exact:
         return {word: [_spell(word)] for word in words}
