@@ -6,12 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be limited.
-from threadpoolctl import threadpool_limits
-
 from asrkit.corpus.config import CorpusFiles
 from asrkit.data.datadir import read_data_dir, write_data_dir
-from asrkit.jobs import Jobs
+from asrkit.jobs import Jobs, one_blas_thread
 from asrkit.recipe.settings import load_settings
 from asrkit.recipe.stages import Recipe
 from asrkit.workdir.steps import WorkDir
@@ -34,7 +31,7 @@ def options_of(inputs):
 def run(work, inputs, stage=5, jobs=None, redo=False, given=(), **settings):
     """Run a stage and those before it, as the command does."""
     recipe = Recipe(inputs, load_settings([QUICK], settings), WorkDir(work), jobs or Jobs(2), given)
-    with threadpool_limits(1):
+    with one_blas_thread():
         recipe.run(stage, stage, redo)
     return recipe
 
@@ -42,7 +39,7 @@ def run(work, inputs, stage=5, jobs=None, redo=False, given=(), **settings):
 def decode(work, inputs, **options):
     """Each system's hypotheses. This spares the time that a report's plots take."""
     recipe = run(work, inputs, **options)
-    with threadpool_limits(1):
+    with one_blas_thread():
         (experiment,) = recipe.grid
         return {name: experiment.test.hypotheses(experiment.tuned(name).system) for name in recipe.buildable}
 

@@ -1,4 +1,4 @@
-"""asrkit from Python. The commands `transcribe`, `align` and `adapt` call these functions."""
+"""Using a model from Python. The commands `transcribe`, `align` and `adapt` call these functions."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -93,6 +93,7 @@ def train_monophones(
     *,
     front_end: FrontEnd | None = MfccConfig(),
     cmn: Cmn = "utt",
+    deltas: bool = True,
     seed: int = 0,
     nj: int | None = None,
 ) -> Recognizer:
@@ -122,9 +123,11 @@ def train_monophones(
     if not (clips := [item.clip for item in items if not item.error and item.clip.words]):
         raise AsrkitError("No example can be trained on. Give each a transcript, and features that are long enough.")
     front_end = front_end or StoredFeatures(dims.pop())
-    start = Training(AcousticModel.untrained(phones_of(entries), FeaturePipeline.deltas(front_end.dim, cmn)))
+    pipeline = FeaturePipeline.deltas(front_end.dim, cmn) if deltas else FeaturePipeline.spliced(front_end.dim, 0, cmn)
+    start = Training(AcousticModel.untrained(phones_of(entries), pipeline))
     with threadpool_limits(1):
-        model = train(start, make_shards(clips, entries), None, config.checked(), Jobs(nj), seed).model
+        shards, has_loudness = make_shards(clips, entries), front_end.starts_with_loudness
+        model = train(start, shards, None, config.checked(), Jobs(nj), seed, has_loudness=has_loudness).model
     sentences = [clip.words for clip in clips]
     spoken = [[word for word in words if not is_noise(word, entries[word])] for words in sentences]
     isolated = any(spoken) and all(len(words) <= 1 for words in spoken)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from asrkit.jobs.threads import Jobs, available_cores
+from asrkit.jobs.threads import Jobs, available_cores, one_blas_thread
 
-__all__ = ["Jobs", "available_cores", "open_jobs"]
+__all__ = ["Jobs", "available_cores", "one_blas_thread", "open_jobs"]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from asrkit import __version__
 from asrkit.errors import AsrkitError
 from asrkit.interrupts import cleaning_up
-from asrkit.jobs.threads import Jobs, available_cores
+from asrkit.jobs.threads import Jobs, available_cores, one_blas_thread
 from asrkit.jobs.tls_errors import dask_setup
 from asrkit.progress import log
 
@@ -57,12 +57,7 @@ def _unpack_kept(data: bytes) -> _Kept:
     return _Kept(pickle.loads(data))
 
 
-@cache
-def _use_one_blas_thread() -> None:
-    import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1)
+_use_one_blas_thread = cache(one_blas_thread)
 
 
 @lru_cache(maxsize=2)

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -41,6 +42,14 @@ class _RunningTasks:
         for thread in list(self._threads):
             if thread in self._threads:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Hold BLAS to one thread from now until the end of the block, so that sums do not depend on the core count."""
+    import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1)
 
 
 class Jobs:

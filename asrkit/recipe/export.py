@@ -25,10 +25,7 @@ from asrkit.workdir.steps import StepResult
 def export_system(experiment: Experiment, name: str) -> None:
     """export/<name>, unless Kaldi cannot hold the system."""
     system, saved = experiment.tuned(name).system, save_model(experiment, name)
-    monophones = system
-    while monophones.align_from:
-        monophones = monophones.align_from
-    aligned = experiment.builder.aligned(monophones, monophones.unrefined())
+    aligned = experiment.builder.aligned(system.flat_start(), system.flat_start())
 
     def make(folder: Path) -> str | None:
         recognizer = Recognizer.load(saved.folder)

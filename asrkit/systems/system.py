@@ -158,6 +158,10 @@ class System:
     def unrefined(self) -> "System":
         return replace(self, refinements=())
 
+    def flat_start(self) -> "System":
+        """The first rung of its ladder."""
+        return self.align_from.flat_start() if self.align_from else self.unrefined()
+
     @property
     def mllr(self) -> Mllr | None:
         last = self.refinements[-1] if self.refinements else None
