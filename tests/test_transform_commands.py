@@ -105,9 +105,9 @@ def test_first_version_statistics_open_and_add_up_but_unlike_means_do_not():
 def test_a_cap_that_stops_the_search_and_an_unused_option_are_named(caplog):
     stats = accumulate_stats("feats.scp", "pdf.ark", splice=1)
     estimate_transform(stats, "hlda", HldaConfig(), dim=4)
-    assert "Raise --iterations" not in caplog.text and "no effect" not in caplog.text
+    assert "has not converged" not in caplog.text and "no effect" not in caplog.text
     estimate_transform(stats, "mllt", HldaConfig(iterations=1, form="full"), environment_dims=[2])
-    for text in ("Raise --iterations", "--form has no effect", "--environment-dim has no effect"):
+    for text in ("has not converged", "--form has no effect", "--environment-dim has no effect"):
         assert text in caplog.text
 
 

@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 import click
 
-from asrkit.transforms.lde_config import DEFAULT_DIM, LdeConfig, lde_config_for
+from asrkit.transforms.hlda_config import KALDI_DIM
+from asrkit.transforms.lde_config import LdeConfig, lde_config_for
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -26,7 +27,7 @@ def _settings(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("feats")
 @click.argument("labels")
 @click.argument("matrix", type=_FILE)
-@click.option("--dim", type=click.IntRange(1), show_default=f"at most {DEFAULT_DIM}", help="Rows to keep.")
+@click.option("--dim", type=click.IntRange(1), show_default=f"at most {KALDI_DIM}", help="Rows to keep.")
 @click.option("--splice", type=click.IntRange(0, 100), default=0, help="Frames to splice on each side.")
 @click.option("--spliced-frames", type=click.IntRange(1), default=1, help="Frames in each row, if already spliced.")
 @_settings

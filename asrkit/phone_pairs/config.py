@@ -50,7 +50,7 @@ class PhonePairsConfig(Config, frozen=True):
         tuple[_Count, ...], Meta(description="Training tokens per class at which the gain is measured")
     ] = (100, 200, 300, 500, 1000, 1500)
     curve_pairs: Annotated[int, Meta(ge=1, description="Most pairs behind the curve of gain against tokens")] = 10
-    seed: Annotated[int, Meta(ge=0, description="Seed of the sampling and the bootstrap")] = 0
+    seed: Annotated[int, Meta(ge=0, description="Seed of the samples and intervals; a recipe adds its own")] = 0
 
     def __post_init__(self) -> None:
         if self.tokens_per_class == 1:

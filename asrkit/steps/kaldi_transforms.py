@@ -1,5 +1,6 @@
 """Store and add up statistics gathered from Kaldi files, and estimate a Kaldi matrix from them."""
 
+import logging
 import os
 import re
 import zipfile
@@ -16,16 +17,8 @@ from asrkit.io.streams import parse_entry, parse_rspecifier
 from asrkit.progress import log
 from asrkit.steps.kaldi_stats import TransformStats, accumulate_stats
 from asrkit.steps.preprocessing import Preprocessing, write_transform
-from asrkit.transforms.hlda import (
-    Estimate,
-    default_dim,
-    estimate_hlda,
-    estimate_lda,
-    estimate_mllt,
-    integrate,
-    integrated_hlda_dim,
-)
 from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, METHODS, HldaConfig
+from asrkit.transforms.methods import FittedTransform, FrameSample, Hlda, Integration, Lda, LdaMllt, Mllt, Transform
 from asrkit.transforms.named_stats import NamedStats
 from asrkit.transforms.stats import ClassStats
 
@@ -40,7 +33,6 @@ __all__ = [
 ]
 
 FORMAT_VERSION = 2
-_KALDI_DIM = 40  # What Kaldi's recipes keep of spliced frames.
 _UNRECORDED = -1
 _BARE_MATRIX = re.compile(rb"\0B[FD]M |\s*\[")
 
@@ -158,12 +150,41 @@ def _warn_of_unused(method: str, config: HldaConfig, environment_dims: Sequence[
         log.warning(f"--{name.replace('_', '-')} has no effect on {method}.")
 
 
-def _logged(name: str, estimate: Estimate) -> Estimate:
-    first, last, iterations = estimate.objective[0], estimate.objective[-1], len(estimate.objective) - 1
-    log.info(f"{name}: log-likelihood per frame went from {first:.3f} to {last:.3f} in {iterations} iterations.")
-    if not estimate.converged:
-        log.warning(f"{name} had not converged, so the matrix may be far from the best. Raise --iterations.")
-    return estimate
+class _StoredFrames:
+    """`LabelledFrames` that are known only by their statistics. Kinds of environment are named by their places."""
+
+    seed, jobs = 0, None
+
+    def __init__(self, stats: TransformStats, n_spliced: int) -> None:
+        self.stats, self.dim, self.n_spliced = stats, stats.classes.stats.dim, n_spliced
+
+    def class_stats(self, rows: np.ndarray | None = None) -> ClassStats:
+        return self.stats.classes.stats if rows is None else self.stats.classes.stats.project(rows)
+
+    def pooled_stats(self) -> ClassStats:
+        return self.stats.classes.stats
+
+    def environment_stats(self, kind: str) -> ClassStats:
+        return self.stats.environments[int(kind)].stats
+
+    def sample(self, most: int) -> FrameSample:
+        raise AsrkitError("Statistics hold no frames. Estimate this transform from the features.")
+
+    def estimate(self, part: Transform) -> FittedTransform:
+        return part.estimate(self)
+
+
+def _transform(method: str, config: HldaConfig, dim: int, environment_dims: tuple[int, ...]) -> Transform:
+    manifold = Hlda(dim, config, tuple(map(str, range(len(environment_dims)))), environment_dims)
+    transforms: dict[str, Transform] = {
+        "lda": Lda(dim, config),
+        "mllt": Mllt(config),
+        "lda-mllt": LdaMllt(dim, config),
+        "hlda": Hlda(dim, config),
+        "mhlda": manifold,
+        "integ": Integration(manifold),
+    }
+    return transforms[method]
 
 
 def estimate_transform(
@@ -189,34 +210,18 @@ def estimate_transform(
         if stats.preprocessing.splice and spliced_frames != n_frames:
             raise AsrkitError(f"--splice joined {n_frames} frames, not {spliced_frames}. Leave out --spliced-frames.")
         n_frames = spliced_frames
-    environments: list[tuple[ClassStats, int]] = []
-    if method in ("mhlda", "integ"):
-        sizes = np.resize(environment_dims or [ENVIRONMENT_DIM], len(stats.environments)).tolist()
-        environments = [(named.stats, size) for named, size in zip(stats.environments, sizes, strict=True)]
-    environment_rows = sum(size for _, size in environments)
-
-    if method == "mllt":
-        if dim not in (None, classes.dim):
-            raise AsrkitError(f"MLLT keeps all {classes.dim} dimensions. To keep {dim}, use lda-mllt.")
-        matrix = _logged("MLLT", estimate_mllt(classes, config)).matrix
-    elif method in ("lda", "lda-mllt"):
-        matrix = estimate_lda(classes, dim or min(_KALDI_DIM, classes.dim), config, n_frames).matrix
-        if len(matrix) >= classes.n_classes:
-            log.warning(
-                f"With {classes.n_classes} classes, LDA rows after the first {classes.n_classes - 1} are arbitrary."
-            )
-        if method == "lda-mllt":
-            matrix = _logged("MLLT", estimate_mllt(classes.project(matrix), config)).matrix @ matrix
-    else:
-        dim = dim or min(_KALDI_DIM, default_dim(classes.dim, environment_rows))
-        name = "Manifold HLDA" if environments else "HLDA"
-        estimate = _logged(name, estimate_hlda(classes, dim, config, environments, n_frames))
-        matrix = estimate.matrix
-        if method == "integ":
-            plain_dim = integrated_hlda_dim(dim, environment_rows)
-            plain = _logged("HLDA", estimate_hlda(classes, plain_dim, config, (), n_frames))
-            matrix = integrate(plain, estimate)
-
+    if method == "mllt" and dim not in (None, classes.dim):
+        raise AsrkitError(f"MLLT keeps all {classes.dim} dimensions. To keep {dim}, use lda-mllt.")
+    sizes = np.resize(environment_dims or [ENVIRONMENT_DIM], len(stats.environments)).tolist()
+    transform = _transform(method, config, dim or 0, tuple(sizes)).sized(classes.dim)
+    fitted = transform.estimate(_StoredFrames(stats, n_frames))
+    for optimisation in fitted.optimisations:
+        log.log(logging.INFO if optimisation.converged else logging.WARNING, str(optimisation))
+    matrix = fitted.matrix
+    if isinstance(transform, Lda) and len(matrix) >= classes.n_classes:
+        log.warning(
+            f"With {classes.n_classes} classes, LDA rows after the first {classes.n_classes - 1} are arbitrary."
+        )
     if stats.preprocessing.deltas:
         matrix = matrix @ delta_matrix(classes.dim // stats.preprocessing.growth)
         log.info("The deltas are part of the matrix: apply it after splice-feats, with no add-deltas.")

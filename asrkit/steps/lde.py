@@ -14,8 +14,9 @@ from asrkit.jobs import Jobs
 from asrkit.progress import log
 from asrkit.steps.labelled_table import open_labelled
 from asrkit.steps.preprocessing import Preprocessing
+from asrkit.transforms.hlda_config import KALDI_DIM
 from asrkit.transforms.lde import check_lde, estimate_lde
-from asrkit.transforms.lde_config import DEFAULT_DIM, LdeConfig
+from asrkit.transforms.lde_config import LdeConfig
 
 _MAX_SAMPLE_GIB = 2
 _BATCH_FRAMES = 100_000
@@ -77,7 +78,7 @@ def estimate_lde_from_tables(
         for features, frame_labels, _ in table:
             if not samples:
                 width = table.input_dim * (2 * splice + 1)
-                dim = dim or min(DEFAULT_DIM, width)
+                dim = dim or min(KALDI_DIM, width)
                 check_lde(width, dim, config, n_frames)
                 pipeline = FeaturePipeline.spliced(table.input_dim, splice, "none")
             frames = pipeline.apply(features) if splice else features.astype(np.float32)

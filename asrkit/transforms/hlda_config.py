@@ -8,6 +8,7 @@ from asrkit.config import Config
 
 METHODS = ("lda", "mllt", "lda-mllt", "hlda", "mhlda", "integ")
 ENVIRONMENT_DIM = 3  # The paper gives none; its 33 useful rows of 39 leave room for at most 5.
+KALDI_DIM = 40  # What Kaldi's recipes keep of spliced frames.
 MAX_MEMORY_GIB = 2.0
 MAX_NARROW_DIM = 256  # Wider frames are searched in single precision, and by default less closely.
 _TOLERANCE = 1e-7

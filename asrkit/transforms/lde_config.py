@@ -7,8 +7,6 @@ from msgspec import Meta
 
 from asrkit.config import Config
 
-DEFAULT_DIM = 40  # what Kaldi's recipes keep of spliced frames
-
 WithinNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_w: neighbours from a token's own class")]
 BetweenNeighbours = Annotated[int, Meta(ge=1, le=1000, description="U_b: neighbours from other classes")]
 
@@ -24,7 +22,7 @@ class LdeConfig(Config, frozen=True):
     partition_size: Annotated[
         int, Meta(ge=2, description="Neighbours are sought within random parts of at most this many tokens")
     ] = 5000
-    seed: Annotated[int, Meta(ge=0, description="Seed of the sampling and the partitions")] = 0
+    seed: Annotated[int, Meta(ge=0, description="Seed of the sampling; a recipe adds its own seed")] = 0
 
 
 def lde_config_for(n_frames: int, settings: Mapping[str, Any]) -> LdeConfig:

@@ -17,10 +17,8 @@ from asrkit.transforms.hlda import (
     estimate_mllt,
     integrated_hlda_dim,
 )
-from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, HldaConfig
+from asrkit.transforms.hlda_config import ENVIRONMENT_DIM, KALDI_DIM, HldaConfig
 from asrkit.transforms.stats import ClassStats, PooledStats
-
-KALDI_DIM = 40  # What Kaldi's recipes keep of spliced frames.
 
 
 class Optimisation(NamedTuple):
@@ -123,16 +121,22 @@ def followed_by_mllt(fitted: FittedTransform, data: LabelledFrames, config: Hlda
     return FittedTransform(mllt.matrix @ fitted.matrix, [*fitted.optimisations, Optimisation.of("MLLT", mllt)])
 
 
-class LdaMllt(Config, Transform, frozen=True):
-    """LDA, then MLLT. A `dim` of 0 keeps `usual_dim` rows, or all if there are fewer."""
+class Mllt(Config, Transform, frozen=True):
+    """The square transform that suits diagonal Gaussians."""
+
+    config: HldaConfig = HldaConfig()
+
+    def estimate(self, data: LabelledFrames) -> FittedTransform:
+        mllt = estimate_mllt(data.class_stats(), self.config)
+        return FittedTransform(mllt.matrix, [Optimisation.of("MLLT", mllt)])
+
+
+class Lda(Config, Transform, frozen=True):
+    """Linear discriminant analysis. A `dim` of 0 keeps `usual_dim` rows, or all if there are fewer."""
 
     dim: int = 0
     config: HldaConfig = HldaConfig()
     usual_dim: int = KALDI_DIM
-
-    @property
-    def name(self) -> str:
-        return "lda-mllt"
 
     def sized(self, input_dim: int) -> Self:
         check_rows(self.name, self.dim, input_dim)
@@ -143,7 +147,18 @@ class LdaMllt(Config, Transform, frozen=True):
 
     def estimate(self, data: LabelledFrames) -> FittedTransform:
         lda = estimate_lda(data.pooled_stats(), self.dim, self.config, data.n_spliced)
-        return followed_by_mllt(FittedTransform(lda.matrix, [Optimisation.of("LDA", lda)]), data, self.config)
+        return FittedTransform(lda.matrix, [Optimisation.of("LDA", lda)])
+
+
+class LdaMllt(Lda, frozen=True):
+    """LDA, then MLLT."""
+
+    @property
+    def name(self) -> str:
+        return "lda-mllt"
+
+    def estimate(self, data: LabelledFrames) -> FittedTransform:
+        return followed_by_mllt(super().estimate(data), data, self.config)
 
 
 class Hlda(Config, Transform, frozen=True):
@@ -183,6 +198,8 @@ class Hlda(Config, Transform, frozen=True):
         blocks = list(zip(map(data.environment_stats, self.environments), self.environment_dims, strict=True))
         estimate = estimate_hlda(data.class_stats(), self.dim, self.config, blocks, data.n_spliced)
         name = "Manifold HLDA" if self.environments else "HLDA"
+        if self.form == "full":
+            name += " with full covariances"  # Their objective is higher, and does not compare with the diagonal one.
         return FittedTransform(estimate.matrix, [Optimisation.of(name, estimate)], estimate.environment)
 
 

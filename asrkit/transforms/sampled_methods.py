@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
-from asrkit.transforms.hlda_config import HldaConfig
+from asrkit.transforms.hlda_config import KALDI_DIM, HldaConfig
 from asrkit.transforms.lde import estimate_lde
 from asrkit.transforms.lde_config import LdeConfig
 from asrkit.transforms.methods import (
-    KALDI_DIM,
     FittedTransform,
     LabelledFrames,
     Transform,
@@ -20,7 +19,7 @@ from asrkit.transforms.methods import (
     followed_by_mllt,
 )
 
-_SAMPLE_FRAMES = 100_000
+_SAMPLE_FRAMES, _TYPICAL_CLASSES = 100_000, 50
 _CHECKED_FRAMES, _LINEARITY_TOLERANCE = 1000, 1e-3
 
 
@@ -43,7 +42,9 @@ class SmoothedLde(Config, Transform, frozen=True):
         return self.dim
 
     def estimate(self, data: LabelledFrames) -> FittedTransform:
-        sample, config = data.sample(_SAMPLE_FRAMES), replace(self.config, seed=self.config.seed + data.seed)
+        # The sample grows with `tokens_per_class`, which would otherwise have no effect past a point.
+        sample = data.sample(max(_SAMPLE_FRAMES, _TYPICAL_CLASSES * self.config.tokens_per_class))
+        config = replace(self.config, seed=self.config.seed + data.seed)
         rows = estimate_lde(sample.frames, sample.classes, self.dim, config, data.n_spliced, data.jobs)
         return followed_by_mllt(FittedTransform(rows), data, self.mllt)
 
