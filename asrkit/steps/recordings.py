@@ -33,7 +33,9 @@ class Span(NamedTuple):
     text: str
     start: float
     end: float
-    confidence: float | None = None
+    confidence: float | None = None  # from recognition
+    fit: float | None = None  # from alignment: near 0 is good, and lower is worse
+    guessed: bool = False  # whether the lexicon lacks the word
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Transcript:
     score: float | None = None
     unknown: tuple[str, ...] = ()
     error: str | None = None
+    untranscribed: tuple[Span, ...] = ()  # speech that the transcript lacks; from alignment only, as is the next
+    guesses: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each guessed word, with the phones that the audio chose
 
     @property
     def text(self) -> str:
@@ -100,7 +104,12 @@ class InputUtterance(NamedTuple):
         return cut_at_pauses(clip, self.sounding_rows(front_end), front_end.frame_shift, loudness)
 
     def timed_result(
-        self, front_end: FrontEnd, rows: np.ndarray, words: Iterable[Token], phones: Iterable[Token] = ()
+        self,
+        front_end: FrontEnd,
+        rows: np.ndarray,
+        words: Iterable[Token],
+        phones: Iterable[Token] = (),
+        untranscribed: Iterable[Token] = (),
     ) -> Transcript:
         """A transcript with these tokens, which lie over the frames `rows`.
 
@@ -116,9 +125,9 @@ class InputUtterance(NamedTuple):
             return min(round(start + offset, 4), self.seconds)
 
         def timed(tokens: Iterable[Token]) -> tuple[Span, ...]:
-            return tuple(Span(text, time(starts[a]), time(ends[b - 1]), sure) for text, a, b, sure in tokens)
+            return tuple(Span(t.text, time(starts[t.begin]), time(ends[t.end - 1]), *t[3:]) for t in tokens)
 
-        return replace(self.result(), words=timed(words), phones=timed(phones))
+        return replace(self.result(), words=timed(words), phones=timed(phones), untranscribed=timed(untranscribed))
 
 
 def _frame_edges(rows: np.ndarray, words: Iterable[Token]) -> tuple[np.ndarray, np.ndarray]:
@@ -127,7 +136,7 @@ def _frame_edges(rows: np.ndarray, words: Iterable[Token]) -> tuple[np.ndarray, 
     A word that the search drew across a stretch that was left out is fitted into the side that holds most of it.
     """
     starts, ends = rows.astype(float), rows + 1.0
-    for _, begin, end, _ in words:
+    for _, begin, end, *_ in words:
         if rows[end - 1] - rows[begin] >= end - begin:
             own = rows[begin:end]
             side = max(np.split(own, np.flatnonzero(np.diff(own) > 1) + 1), key=len)

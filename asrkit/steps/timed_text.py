@@ -37,7 +37,7 @@ def format_json(results: Iterable[Transcript]) -> str:
     """Recognised utterances as one JSON document."""
     utterances = [
         {name: getattr(result, name) for name in ("id", "speaker", "recording", "channel", "text", "error")}
-        | {"words": [dict(zip(("word", "start", "end", "confidence"), span, strict=True)) for span in result.words]}
+        | {"words": [dict(zip(("word", "start", "end", "confidence"), span, strict=False)) for span in result.words]}
         for result in results
     ]
     return json.dumps({"format_version": FORMAT_VERSION, "utterances": utterances}, ensure_ascii=False, indent=1) + "\n"
