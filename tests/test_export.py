@@ -300,6 +300,13 @@ def test_script_takes_untidy_data_and_leaves_it_alone(work, kaldi, tmp_path):
     assert "missing.wav" in kaldi(f"! {script} 'my data' missing 2>&1", tmp_path)
 
 
+def test_script_misses_the_speakers_of_a_model_that_adapts_to_them(work, kaldi, tmp_path):
+    shutil.copy(work / "data/test/wav.scp", tmp_path)
+    for system in ("base", SAT):
+        printed = kaldi(f"{work}/export/{system}/decode.sh --features-only . {system} 2>&1", tmp_path)
+        assert ("no utt2spk" in printed) == (system == SAT)
+
+
 def test_model_on_users_own_features(work, asrkit, kaldi, tmp_path):
     replace(Recognizer.load(work / "exp/base"), front_end=StoredFeatures(13, 0.02)).save(tmp_path / "model")
     assert "no mfcc.conf" in asrkit("export", "model", "kaldi", cwd=tmp_path).stderr

@@ -121,6 +121,9 @@ prepare_data() {
   ((kept == listed)) || say "$((listed - kept)) utterances gave no frames, and count as deletions; see $log."
 
   # An utterance with no speaker is its own.
+  if [[ ! -f $given/utt2spk && ($cmn == spk || $fmllr == spk) ]]; then
+    say "$given has no utt2spk, so each utterance is its own speaker. This model does better with the real ones."
+  fi
   if [ -f "$given/utt2spk" ]; then clean utt2spk; fi |
     awk 'FILENAME != ARGV[2] { of[$1] = $2; next } { print $1, ($1 in of ? of[$1] : $1) }' - "$data/feats.scp" \
       >"$out/utt2spk"
