@@ -60,7 +60,7 @@ def test_the_means_are_those_of_one_dense_gaussian_process(model, monkeypatch):
     stats = GmmStats(counts[:, None] * np.column_stack([centres, centres**2 + 1, np.ones(len(counts))]))
     tree = RegressionTree.build(gmm, 1)
 
-    found = estimate_mllr(stats, tree, 0.5, config).apply(model).gmm.means
+    found = estimate_mllr(stats, tree, np.mean(mllr._COVERAGE_RANGE), config).apply(model).gmm.means
 
     gaps = gmm.means - np.average(gmm.means, axis=0, weights=gmm.weights)
     linear = gaps @ np.linalg.solve(np.cov(gaps.T, aweights=gmm.weights, bias=True), gaps.T) / 20 + mllr._BIAS_VARIANCE

@@ -28,13 +28,14 @@ from asrkit.model.shards import Shard
 from asrkit.tree.tree import STATES, Tree
 
 # Variances are relative to that of a frame about its Gaussian's mean.
-_BIAS_VARIANCE = 0.3
+_BIAS_VARIANCE = 0.05
 _CONTEXT_VARIANCE = 0.1  # Of u.
 _MIN_COUNT = 0.5  # Gaussians with less say next to nothing, and are left out for speed.
 _HALF_COVERED_FRAMES = 1  # A state with this many frames counts as half covered.
+_COVERAGE_RANGE = (0.1, 0.7)  # Over which the priors' standard deviations grow from nothing to their whole.
 _STATE_SATURATION = 30  # The most frames that one pdf counts for in a class's variance scale.
 _VARIANCE_PRIOR_COUNT = 30  # Of a Gaussian's own variance scale.
-_MAX_OWN_SHARE = 0.8  # Of that scale. The rest is its class's, so that no variance collapses.
+_MAX_OWN_SHARE = 0.6  # Of that scale. The rest is its class's, so that no variance collapses.
 
 
 class MllrConfig(Config, frozen=True):
@@ -49,10 +50,10 @@ class MllrConfig(Config, frozen=True):
     ] = 300
     prior_frames: Annotated[
         float, Meta(gt=0, description="Prior count that draws a transform to its parent's, or to the identity.")
-    ] = 200
+    ] = 250
     offset_variance: Annotated[
         float, Meta(ge=0, le=100, description="Prior variance of each mean's own offset; 0 gives plain MLLR.")
-    ] = 0.3
+    ] = 0.15
     variances: Annotated[bool, Meta(description="Also scale the variances.")] = True
     passes: Annotated[int, Meta(ge=1, description="Rounds of aligning and estimating.")] = 2
 
@@ -113,7 +114,7 @@ def state_coverage(pdf_counts: np.ndarray, tree: Tree) -> float:
 
 def estimate_mllr(stats: GmmStats, tree: RegressionTree, coverage: float, config: MllrConfig) -> MllrTransform:
     """The transform of the tree's unadapted Gaussians. A class's matrix is its parent's plus a change of its own."""
-    gmm, prior_scale = tree.gmm, coverage**2
+    gmm, prior_scale = tree.gmm, float(np.interp(coverage, _COVERAGE_RANGE, (0, 1))) ** 2
     evidence = [prior_scale * stats.counts[own].sum() for own in tree.members]
     nodes = [node for node, frames in enumerate(evidence) if node == 0 or frames >= config.min_frames]
     deviations = np.sqrt(prior_scale * np.append([1 / config.prior_frames] * (len(tree.whitener) - 1), _BIAS_VARIANCE))
@@ -128,7 +129,7 @@ def estimate_mllr(stats: GmmStats, tree: RegressionTree, coverage: float, config
         matrices[node] = matrices[tree.parents[node]] + (change.T * deviations) @ tree.whitener
         classes[tree.members[node]] = index
     means, scales = gmm.means + design @ weights, np.ones_like(offsets)
-    if config.variances and coverage:
+    if config.variances and prior_scale:
         members = [tree.members[node] for node in nodes]
         scales = _class_scales(stats, gmm, means, members, config.prior_frames / prior_scale)
         if config.offset_variance:
