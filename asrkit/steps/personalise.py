@@ -75,7 +75,9 @@ def personalise(
     log.info(f"Adapting to {words} word(s) of {speaker} in {len(clips)} utterance(s).")
     model = _with_transform(forced, adaptation) if adaptation else forced.model
     shards = [Shard(forced.pieces.clips, {}, resident=True)]
-    model = adapt_to_speaker(shards, model, config, [forced.alignment]).apply(model)
+    unadapted, model = model, adapt_to_speaker(shards, model, config, [forced.alignment]).apply(model)
+    if np.array_equal(model.gmm.means, unadapted.gmm.means):
+        log.warning(f"The words of {speaker} have too few different phones for MLLR. Record 20 or more varied words.")
     kept = recognizer.adaptation and replace(recognizer.adaptation, model=model)
     return replace(recognizer, model=model, adaptation=kept, speakers=None)
 
