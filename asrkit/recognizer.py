@@ -62,6 +62,7 @@ class _Manifest(Config, frozen=True):
     decode: DecodeConfig
     adapts_frames: bool
     has_speakers: bool
+    guessed: tuple[str, ...] = ()
 
 
 class Recognition(NamedTuple):
@@ -115,6 +116,7 @@ class Recognizer:
     decode: DecodeConfig = DecodeConfig()
     adaptation: FrameAdaptation | None = None
     speakers: dict[str, MllrTransform] | None = None
+    guessed: tuple[str, ...] = ()  # the lexicon's words whose pronunciations were guessed in training
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -176,6 +178,7 @@ class Recognizer:
             self.decode,
             bool(self.adaptation),
             bool(self.speakers),
+            self.guessed,
         )
         write_json(folder / "model.json", manifest)
 
@@ -194,6 +197,7 @@ class Recognizer:
             _read_json(folder / TUNED, Tuned).onto(manifest.decode) if (folder / TUNED).exists() else manifest.decode,
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
             load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
+            manifest.guessed,
         )
         recognizer._check_lexicon(folder / "lexiconp.txt")
         return recognizer

@@ -26,9 +26,10 @@ class CorpusConfig(Config, frozen=True):
     description: Annotated[str, Meta(description="One line for the report.")] = "Your own corpus"
     synthetic: Annotated[bool, Meta(description="Label every result as synthetic.")] = False
     unknown_words: Annotated[
-        Literal["map", "skip", "fail"],
-        Meta(description="For training words that the lexicon lacks: match any phones, drop the utterance, or stop."),
+        Literal["map", "guess", "skip", "fail"],
+        Meta(description="For training words that the lexicon lacks: any phones, G2P, drop the utterance, or stop."),
     ] = "map"
+    language: Annotated[str, Meta(description="In which `guess` reads numbers, such as de. Empty: the lexicon's.")] = ""
     grammar: Annotated[
         Literal["auto", "isolated", "ngram"],
         Meta(description="Without --lm. `auto` is one word an utterance if every training transcript is one word."),

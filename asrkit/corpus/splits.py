@@ -29,7 +29,7 @@ def make_splits(vocabulary: Vocabulary, config: CorpusConfig, folds: int = 0) ->
         return Subset({name: sets[name].utterances} if name in sets else {})
 
     def usable(subset: Subset) -> Subset:
-        return subset if config.unknown_words == "map" else subset.where(vocabulary.knows)
+        return subset if config.unknown_words in ("map", "guess") else subset.where(vocabulary.knows)
 
     def split(train: Subset, dev: Subset, test: Subset, fold: int | None = None) -> Split:
         if not (train := usable(train)):

@@ -8,9 +8,12 @@ from asrkit.corpus.config import CorpusConfig
 from asrkit.corpus.corpus import Corpus
 from asrkit.data.datadir import Utterance
 from asrkit.errors import AsrkitError
+from asrkit.g2p.transcripts import guess_unknown_words, spell_out_numbers
 from asrkit.io.files import write_text
 from asrkit.lang.lexicon import (
+    Lexicon,
     LexiconConfig,
+    format_lexicon,
     format_unknown_words,
     letter_lexicon_of,
     phones_of,
@@ -28,16 +31,24 @@ _MAX_UNKNOWN_SHARE = 0.25
 class Vocabulary:
     """Without a lexicon file, words are spelled with letters. The test's words then count only if it is `pooled`."""
 
-    def __init__(self, corpus: Corpus, config: LexiconConfig, pooled: bool = False) -> None:
+    def __init__(
+        self, corpus: Corpus, config: LexiconConfig, pooled: bool = False, policy: CorpusConfig = CorpusConfig()
+    ) -> None:
         self.corpus = corpus
         self.folds_letters = not corpus.files.lexicon and not config.exact_letters
         typed = {name: [each.words or () for each in data.utterances] for name, data in corpus.sets.items()}
+        seen = [words for name in typed if pooled or name != "test" for words in typed[name]]
         if corpus.files.lexicon:
             needed = could_match(words for transcripts in typed.values() for words in transcripts)
             self.lexicon = read_lexicon(corpus.files.lexicon, config, needed=needed)
         else:
-            seen = (words for name in typed if pooled or name != "test" for words in typed[name])
             self.lexicon = letter_lexicon_of(seen, config.exact_letters)
+        guesses: Lexicon = {}
+        if policy.unknown_words == "guess" and corpus.files.lexicon:
+            guesses = guess_unknown_words(seen, Speller(self.lexicon), lambda: self.lexicon, policy.language)
+        elif policy.unknown_words == "guess" and self.folds_letters:
+            guesses = spell_out_numbers(self.lexicon, policy.language)
+        self.lexicon, self.guessed = self.lexicon | guesses, tuple(sorted(guesses))
         self.speller = Speller(self.lexicon)
         self.phones = phones_of(self.lexicon)
         if len(self.phones) > MAX_PHONES:
@@ -78,24 +89,28 @@ class Vocabulary:
     def report_unknown_words(self, config: CorpusConfig) -> None:
         """List in data/ the words that the lexicon lacks, and refuse too many in training."""
         corpus, policy = self.corpus, config.unknown_words
+        loops = policy in ("map", "guess")
         transcripts = {
             name: {each.id: self.words(each) for each in data.utterances} for name, data in corpus.sets.items()
         }
 
         def make(folder: Path) -> None:
+            if self.guessed:
+                write_text(folder / "guessed_words.txt", format_lexicon({w: self.lexicon[w] for w in self.guessed}))
+                log.info(f"Guessed how to say {len(self.guessed)} word(s), such as {self.guessed[0]}.")
             for name, texts in transcripts.items():
                 if not (rows := unknown_words(texts, self.lexicon)):
                     continue
                 count, total = sum(row.occurrences for row in rows), sum(map(len, texts.values()))
                 shown = "; ".join(f"{row.word} in {row.examples[0]} {row.hint}".strip() for row in rows[:3])
                 problem = f"{corpus.files.sets[name]}: {count} of {total} words are not in the lexicon ({shown})."
-                if name == "train" and (policy == "fail" or (policy == "map" and count > _MAX_UNKNOWN_SHARE * total)):
+                if name == "train" and (policy == "fail" or (loops and count > _MAX_UNKNOWN_SHARE * total)):
                     raise AsrkitError(
                         f"{problem} Add them; `asrkit validate --lexicon` lists them all. To train on the other "
                         'utterances, set unknown_words = "skip" under [corpus].'
                     )
                 write_text(folder / f"unknown_words_{name}.tsv", format_unknown_words(rows))
-                handled = "They may match any phones." if policy == "map" else "Their utterances are left out."
+                handled = "They may match any phones." if loops else "Their utterances are left out."
                 effect = handled if name in ("train", "adapt") else "They cannot be recognised."
                 log.info(f"{problem} {effect} See data/unknown_words_{name}.tsv.")
 

@@ -22,6 +22,8 @@ class Token(NamedTuple):
     begin: int
     end: int
     confidence: float | None = None
+    fit: float | None = None
+    guessed: bool = False
 
 
 def decode_words(

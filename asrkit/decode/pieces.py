@@ -28,11 +28,21 @@ class Pieces(NamedTuple):
     clips: Sequence[Clip]
     rows: np.ndarray
 
+    def keeping(self, is_kept: np.ndarray) -> "Pieces":
+        """The same pieces with only some of their frames."""
+        masks = np.split(is_kept, np.cumsum([clip.n_frames for clip in self.clips[:-1]], dtype=int))
+        clips = [
+            Clip.of(clip.id, read_coefficients([clip])[mask], (), clip.speaker)
+            for clip, mask in zip(self.clips, masks, strict=True)
+            if mask.any()
+        ]
+        return Pieces(clips, self.rows[is_kept])
+
 
 def sounding_rows(is_silent: np.ndarray, frame_shift: float) -> np.ndarray:
     """The frames outside digital silence, but for brief dropouts between sounds."""
     kept = ~is_silent
-    for begin, end in _runs(is_silent):
+    for begin, end in runs(is_silent):
         if begin > 0 and end < len(kept) and (end - begin) * frame_shift < _DROPOUT_SECONDS:
             kept[begin:end] = True
     return np.flatnonzero(kept)
@@ -76,11 +86,11 @@ def _outside_long_pauses(level: np.ndarray, spectra: np.ndarray, frame_shift: fl
     is_steady = movement < _STEADY_SPECTRUM * np.percentile(movement, 99)
     is_steady |= np.ptp(levels, axis=1) < _STEADY_LEVEL * (peak - noise)
     kept = np.ones(len(level), bool)
-    for first, after_last in _runs(is_quiet & is_steady):
+    for first, after_last in runs(is_quiet & is_steady):
         kept[first * step + margin : (after_last - 1 + width) * step - margin] = False
     return kept
 
 
-def _runs(mask: np.ndarray) -> np.ndarray:
+def runs(mask: np.ndarray) -> np.ndarray:
     """The start and end of each run of true values, as (runs, 2)."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)

@@ -26,10 +26,10 @@ def phone_bounds(labels: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def word_spans(labels: np.ndarray) -> list[tuple[int, int]]:
     """The first frame and the end of each finished word in one utterance."""
     edges = phone_bounds(labels, np.array([0, len(labels)]))
-    positions = labels[edges[:-1]] // STATES % POSITIONS
+    positions = np.where(labels[edges[:-1]] < 0, INSIDE, labels[edges[:-1]] // STATES % POSITIONS)
     finished = labels[edges[1:] - 1] % STATES == STATES - 1
     starts = edges[:-1][(positions == BEGIN) | (positions == SINGLE)]
-    ends = edges[1:][((positions == END) | (positions == SINGLE)) & finished & (labels[edges[:-1]] >= 0)]
+    ends = edges[1:][((positions == END) | (positions == SINGLE)) & finished]
     return list(zip(starts.tolist(), ends.tolist(), strict=False))
 
 

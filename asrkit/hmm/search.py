@@ -30,12 +30,14 @@ _TOTAL, _CUTOFF, _BEST = range(3)
 class Acoustics(NamedTuple):
     """What the search needs of a model. With several streams, a pdf's score is the mean of theirs."""
 
-    gmm: PackedGmm  # stream s has the pdfs from `s * len(stay)`
+    gmm: PackedGmm  # the pdfs of one stream after another
     stream_columns: np.ndarray  # each stream's first column in the frames
     stay: np.ndarray  # (pdfs,) log probabilities
     leave: np.ndarray
     unit_durations: np.ndarray  # (units, 2): mean and precision of a phone's log frames
     pdf_durations: np.ndarray  # (pdfs,): added to that mean when the phone ends in this pdf
+    # (frames, n): for a single utterance, the log-likelihoods of the last n pdfs, which have no mixtures
+    given: np.ndarray = np.zeros((0, 0), np.float32)
 
 
 class SearchOptions(NamedTuple):
@@ -115,13 +117,28 @@ def _duration_surprise(acoustics: Acoustics, unit: int, pdf: int, frames: int) -
 
 
 @subroutine
+def _n_mixtures(acoustics: Acoustics) -> int:
+    return len(acoustics.stay) - acoustics.given.shape[1]
+
+
+@subroutine
+def _shorten_trace(tokens: np.ndarray, index: int, frame: int) -> None:
+    """Let one token stand for a whole stay in a state, from its frame `since`. A filler may last for an hour."""
+    token = tokens[index]
+    if token.back >= 0 and tokens[token.back].node == token.node:
+        token.back = tokens[token.back].back
+    else:
+        token.since = frame
+
+
+@subroutine
 def _score_streams(acoustics: Acoustics, pdf: int, scratch: _Scratch) -> None:
     scores, spare = scratch.scores, len(scratch.scores) - LANES
-    streams = len(acoustics.stream_columns)
-    for stream in range(streams):
+    n_mixtures = _n_mixtures(acoustics)
+    for stream in range(len(acoustics.stream_columns)):
         tile = scratch.tile[acoustics.stream_columns[stream] * LANES :]
         at = spare if stream else pdf * LANES
-        score_tile(acoustics.gmm, pdf + stream * len(acoustics.stay), tile, scratch.shares, scores, at)
+        score_tile(acoustics.gmm, pdf + stream * n_mixtures, tile, scratch.shares, scores, at)
         for lane in range(LANES if stream else 0):
             scores[pdf * LANES + lane] += (scores[spare + lane] - scores[pdf * LANES + lane]) / (stream + 1)
 
@@ -141,7 +158,7 @@ def _advance(
     """Pass tokens on from frame to frame until the end, or until a buffer is full; the frame is then redone."""
     tokens, links, cursor, levels = lattice.tokens, lattice.links, scratch.cursor, scratch.levels
     lm_weight, word_penalty = np.float32(options.lm_weight), np.float32(options.word_penalty)
-    keep_links = len(links) > 0
+    keep_links, n_mixtures = len(links) > 0, _n_mixtures(acoustics)
     # One step beyond the last frame takes the tokens out of their phones.
     for frame in range(cursor[_FRAME], len(frames) + 1):
         first = end = cursor[_HIGH]
@@ -207,10 +224,14 @@ def _advance(
                 if pdf == JUNCTION:
                     token.score = -np.inf
                     continue
-                if scratch.scored_tile[np.uint64(pdf)] != tile_id:
-                    scratch.scored_tile[pdf] = tile_id
-                    _score_streams(acoustics, pdf, scratch)
-                emission = scratch.scores[np.uint64(pdf * LANES + lane)]
+                if pdf < n_mixtures:
+                    if scratch.scored_tile[np.uint64(pdf)] != tile_id:
+                        scratch.scored_tile[pdf] = tile_id
+                        _score_streams(acoustics, pdf, scratch)
+                    emission = scratch.scores[np.uint64(pdf * LANES + lane)]
+                else:
+                    emission = acoustics.given[frame, pdf - n_mixtures]
+                    _shorten_trace(tokens, index, frame)
                 token.score += emission
                 best = max(best, token.score)
                 if keep_links:
@@ -328,8 +349,12 @@ def _search_some(
             continue
         if winner >= 0 and end > begin:
             paths.scores[utterance], paths.complete[utterance] = scratch.levels[_TOTAL] + score, complete
+            entered = end
             for frame in range(end - 1, begin - 1, -1):
-                winner = tokens[winner].back
+                if frame < entered:
+                    winner, entered = tokens[winner].back, frame
+                    if graph.pdf[tokens[winner].node] >= _n_mixtures(acoustics):
+                        entered = begin + tokens[winner].since
                 paths.nodes[frame] = tokens[winner].node
         place[0], place[1] = utterance + 1, 0
     return _DONE

@@ -199,6 +199,21 @@ def letter_lexicon_of(transcripts: Iterable[Sequence[str]], exact: bool = False)
     return letter_lexicon((word for words in transcripts for word in (words if exact else group_notes(words))), exact)
 
 
+def letter_pronunciations(words: Iterable[str], lexicon: Lexicon) -> Lexicon:
+    """If the lexicon's phones are its words' letters, spell those of these words that need no other letters."""
+    if not all(
+        fold("".join(entry.phones)) == fold("".join(_spell(word).phones)) for word, (entry, *_) in lexicon.items()
+    ):
+        return {}
+    letters = set(phones_of(lexicon))
+    spelled: Lexicon = {}
+    for word in words:
+        for entry in map(_spell, (word, fold(word), word.upper())):
+            if letters.issuperset(entry.phones):
+                spelled.setdefault(word, [entry])
+    return spelled
+
+
 def _spell(word: str) -> Pronunciation:
     return Pronunciation((SPOKEN_NOISE,) if note_in(word) else letters_of(word))
 

@@ -18,16 +18,17 @@ from asrkit.lang.typed_text import (
 
 
 class TypedWord(NamedTuple):
-    """A word, a phrase of the lexicon or a note. It has no pronunciations if the lexicon lacks it."""
+    """A word, a phrase of the lexicon or a note. If the lexicon lacks it, it has guesses or no pronunciations."""
 
     text: str  # as the user typed it
     headword: str  # the lexicon's or, if there is none, the text without the punctuation around it
     pronunciations: Sequence[Pronunciation] = ()
     is_noise: bool = False
+    is_guessed: bool = False
 
     @property
     def is_unknown(self) -> bool:
-        return not self.pronunciations and not self.is_noise
+        return self.is_guessed or (not self.pronunciations and not self.is_noise)
 
 
 def lexicon_of(words: Iterable[TypedWord]) -> Lexicon:
@@ -41,10 +42,10 @@ def is_noise(headword: str, pronunciations: Sequence[Pronunciation]) -> bool:
 
 
 class Speller:
-    """Looks words up in lexicons, of which the first that knows a word wins."""
+    """Looks words up in lexicons, of which the first that knows a word wins. `guesses` are for the other words."""
 
-    def __init__(self, *lexicons: Lexicon) -> None:
-        self.lexicons = lexicons
+    def __init__(self, *lexicons: Lexicon, guesses: Lexicon | None = None) -> None:
+        self.lexicons, self.guesses = lexicons, guesses or {}
         self._headwords = set[str]().union(*lexicons)
         self._looked_up: dict[str, list[TypedWord]] = {}
 
@@ -103,8 +104,8 @@ class Speller:
         return self._not_in_lexicon(text)
 
     def _not_in_lexicon(self, text: str) -> list[TypedWord]:
-        """The last resort. A guess at the word would be returned here, with its pronunciations."""
-        return [TypedWord(text, strip_marks(text))]
+        headword = strip_marks(text)
+        return [TypedWord(text, headword, self.guesses.get(headword, ()), is_guessed=headword in self.guesses)]
 
     def _join_phrases(self, words: list[TypedWord]) -> list[TypedWord]:
         """From the left, take the longest headword of several words."""

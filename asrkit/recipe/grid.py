@@ -46,9 +46,12 @@ class Grid:
 
     def _experiment(self, fold: int, variant: Variant) -> Experiment:
         settings, space = variant.settings, self._space
-        if settings.lexicon not in self._vocabularies:
-            self._vocabularies[settings.lexicon] = Vocabulary(self._store.corpus, settings.lexicon, settings.folds > 0)
-        vocabulary, key = self._vocabularies[settings.lexicon], (settings.lexicon, settings.corpus)
+        key = (settings.lexicon, settings.corpus)
+        if key not in self._vocabularies:
+            self._vocabularies[key] = Vocabulary(
+                self._store.corpus, settings.lexicon, settings.folds > 0, settings.corpus
+            )
+        vocabulary = self._vocabularies[key]
         if key not in self._splits:
             self._splits[key] = make_splits(vocabulary, settings.corpus, settings.folds)
         if settings.folds:

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from asrkit.decode.forced import aligned_tokens, fit_scores, force, phone_loop
+from asrkit.decode.aligned_tokens import aligned_tokens
+from asrkit.decode.forced import force
 from asrkit.errors import AsrkitError
-from asrkit.hmm.graph import Graph
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon
@@ -17,17 +15,22 @@ from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import progress
 from asrkit.recognizer import Recognizer
 from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
-from asrkit.steps.vocabulary import speller_for
+from asrkit.steps.vocabulary import guessing_speller
 from asrkit.tree.tree import STATES
 
-MAX_UNKNOWN_WORDS = 3000  # In one utterance. Each is a phone loop in its graph.
+MAX_UNKNOWN_WORDS = 3000  # In one utterance. Each that has no guess is a phone loop in its graph.
 NO_PATH = "the transcript does not fit the audio. Check that they belong together, and that the audio is whole."
 
 Spelled = dict[str, list[TypedWord]]  # by utterance
 
 
 def align_inputs(
-    recognizer: Recognizer, items: Sequence[InputUtterance], lexicon_file: Path | None, audio: AudioConfig, jobs: Jobs
+    recognizer: Recognizer,
+    items: Sequence[InputUtterance],
+    lexicon_file: Path | None,
+    audio: AudioConfig,
+    jobs: Jobs,
+    language: str | None = None,
 ) -> Iterator[Transcript]:
     """One result for each item, in order. `lexicon_file` adds to the model's pronunciations, and overrides them."""
     if all(item.utterance.words is None for item in items):
@@ -35,24 +38,25 @@ def align_inputs(
             "There are no transcripts to align. Give a data directory with a `text` file, or a folder with a .txt or "
             ".lab file beside each audio file."
         )
-    spelled = spell_transcripts(items, recognizer, lexicon_file)
-    loop = phone_loop(recognizer.model)
+    spelled = spell_transcripts(items, recognizer, lexicon_file, language)
     for batch in batches(items):
         loaded, lexicon = with_headwords(load_inputs(batch, recognizer, audio, jobs), spelled)
         for own, run in by_recognizer(loaded, recognizer):
             usable = {item.utterance.id: item for item in run if not item.error}
             shards = make_shards([item.clip for item in usable.values()], lexicon, 0)
-            aligned = jobs.map(_align, shards, items=usable, spelled=spelled, system=own, loop=loop)
+            aligned = jobs.map(_align, shards, items=usable, spelled=spelled, system=own)
             results = {result.id: result for found in progress(aligned, "aligning", len(shards)) for result in found}
             for item in run:
                 unknown = tuple(word.headword for word in spelled.get(item.utterance.id, ()) if word.is_unknown)
                 yield replace(results.get(item.utterance.id) or item.result(), unknown=unknown)
 
 
-def spell_transcripts(items: Sequence[InputUtterance], recognizer: Recognizer, lexicon_file: Path | None) -> Spelled:
-    """Look up the words of each utterance that has a transcript."""
+def spell_transcripts(
+    items: Sequence[InputUtterance], recognizer: Recognizer, lexicon_file: Path | None, language: str | None
+) -> Spelled:
+    """Look up the words of each utterance that has a transcript, and guess those that no lexicon has."""
     transcripts = {item.utterance.id: item.utterance.words for item in items if item.utterance.words is not None}
-    speller = speller_for(recognizer, transcripts.values(), lexicon_file)
+    speller = guessing_speller(recognizer, list(transcripts.values()), lexicon_file, language)
     return {key: speller.words(words) for key, words in transcripts.items()}
 
 
@@ -81,24 +85,22 @@ def alignable(item: InputUtterance, lexicon: Lexicon) -> InputUtterance:
         )
     if (unknown := sum(word not in lexicon for word in words)) > MAX_UNKNOWN_WORDS:
         return item._replace(
-            error=f"has {unknown} unknown words, and the limit is {MAX_UNKNOWN_WORDS}. Add them with --lexicon."
+            error=f"has {unknown} unknown words with no guess, and the limit is {MAX_UNKNOWN_WORDS}. Use --lexicon."
         )
     return item
 
 
-def _align(
-    shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, system: Recognizer, loop: Graph
-) -> list[Transcript]:
+def _align(shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, system: Recognizer) -> list[Transcript]:
     front_end = system.front_end
     cut = [items[clip.id].pieces(front_end) for clip in shard.clips]
     forced = force(shard, system.model, system.adaptation, cut)
-    all_labels, scores = np.split(forced.alignment.labels, forced.bounds[1:-1]), fit_scores(forced, loop).tolist()
     results = []
-    for clip, labels, rows, score in zip(shard.clips, all_labels, forced.rows, scores, strict=True):
+    for clip, pieces, aligned in zip(shard.clips, cut, forced.clips, strict=True):
         item = items[clip.id]
-        if labels[0] < 0:
+        if aligned.failed:
             results.append(replace(item.result(), error=NO_PATH))
             continue
-        words, phones = aligned_tokens(labels, spelled[clip.id], system.model.phones)
-        results.append(replace(item.timed_result(front_end, rows, words, phones), score=round(score, 3)))
+        tokens = aligned_tokens(aligned, spelled[clip.id], system.model.phones)
+        result = item.timed_result(front_end, pieces.rows, tokens.words, tokens.phones, tokens.untranscribed)
+        results.append(replace(result, score=round(aligned.score, 3), guesses=tuple(tokens.guesses)))
     return results

@@ -10,6 +10,7 @@ import numpy as np
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.adapt.mllr import MllrConfig, adapt_to_speaker
 from asrkit.decode.forced import Forced, force
+from asrkit.decode.pieces import Pieces
 from asrkit.errors import AsrkitError
 from asrkit.gmm.mixtures import Gmm
 from asrkit.io.audio import AudioConfig
@@ -47,13 +48,14 @@ def personalise(
     audio: AudioConfig,
     jobs: Jobs,
     config: MllrConfig = MllrConfig(),
+    language: str | None = None,
 ) -> Recognizer:
     """Adapt to one speaker's items. A system that adapts its frames goes on doing so, from this speaker's transform."""
     speaker = items[0].utterance.speaker
     if any(item.utterance.words is None for item in items):
         config = config.unsupervised()
     loaded = _with_transcripts(load_inputs(items, recognizer, audio, jobs), recognizer, jobs)
-    spelled = spell_transcripts(loaded, recognizer, lexicon_file)
+    spelled = spell_transcripts(loaded, recognizer, lexicon_file, language)
     loaded, lexicon = with_headwords(loaded, spelled)
     for item in loaded:
         if item.error:
@@ -66,7 +68,7 @@ def personalise(
     if clips:
         adaptation = recognizer.adaptation and replace(recognizer.adaptation, per_speaker=True)
         cut = [item.pieces(recognizer.front_end) for item in loaded if not item.error]
-        forced = force(Shard(clips, lexicon), recognizer.model, adaptation, cut)
+        forced = _force_transcribed(Shard(clips, lexicon), recognizer.model, adaptation, cut)
         for index in np.flatnonzero(forced.alignment.scores == -np.inf):
             log.warning(f"Left out {clips[index].id}: {NO_PATH}")
         clips = [clip for clip, score in zip(clips, forced.alignment.scores, strict=True) if score > -np.inf]
@@ -80,6 +82,21 @@ def personalise(
         log.warning(f"The words of {speaker} have too few different phones for MLLR. Record 20 or more varied words.")
     kept = recognizer.adaptation and replace(recognizer.adaptation, model=model)
     return replace(recognizer, model=model, adaptation=kept, speakers=None)
+
+
+def _force_transcribed(
+    shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None, cut: list[Pieces]
+) -> Forced:
+    """Align again without any untranscribed speech, which would count in the mean that is removed from the rest."""
+    forced = force(shard, model, adaptation, cut)
+    kept = [
+        pieces.keeping(aligned.labels >= 0) if aligned.labels.min() < 0 <= aligned.labels.max() else pieces
+        for pieces, aligned in zip(cut, forced.clips, strict=True)
+    ]
+    if left_out := sum(old is not new for old, new in zip(cut, kept, strict=True)):
+        log.info(f"Passing over speech that the transcripts lack, in {left_out} utterance(s).")
+        return force(shard, model, adaptation, kept)
+    return forced
 
 
 def _with_transcripts(items: list[InputUtterance], recognizer: Recognizer, jobs: Jobs) -> list[InputUtterance]:

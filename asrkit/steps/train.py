@@ -41,7 +41,7 @@ def train_system(
         corpus = Corpus(files, audio, WorkDir(Path(scratch)), jobs)
         store = FeatureStore(corpus, corpus.default_front_end(settings.mfcc))
         corpus.check("train", store.main.sample_rate, is_training=True)
-        vocabulary = Vocabulary(corpus, lexicon)
+        vocabulary = Vocabulary(corpus, lexicon, policy=settings.corpus)
         vocabulary.report_unknown_words(settings.corpus)
         (split,) = make_splits(vocabulary, settings.corpus)
         tuner = Tuner(split, store, vocabulary, settings.corpus, seed, Workspace(corpus.work, jobs))

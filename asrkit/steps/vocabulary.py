@@ -6,6 +6,8 @@ from pathlib import Path
 
 from asrkit.decode.decoder import Grammar
 from asrkit.errors import AsrkitError
+from asrkit.g2p.cache import MIN_CACHED_WORDS
+from asrkit.g2p.transcripts import guess_unknown_words
 from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.io.files import read_lines
 from asrkit.lang.arpa import read_arpa
@@ -24,6 +26,24 @@ def speller_for(recognizer: Recognizer, transcripts: Iterable[Sequence[str]], le
     if lexicon_file:
         extra = read_lexicon(lexicon_file, wanted=needed, model_phones=recognizer.model.phones)
     return Speller(extra, recognizer.entries(needed))
+
+
+def guessing_speller(
+    recognizer: Recognizer, transcripts: Sequence[Sequence[str]], lexicon_file: Path | None, language: str | None
+) -> Speller:
+    """The same, with guesses for the other words. Those that were guessed in training remain guesses."""
+    extra, own = speller_for(recognizer, transcripts, lexicon_file).lexicons
+    trained = {word: own.pop(word) for word in recognizer.guessed if word in own}
+
+    def whole_lexicon() -> Lexicon:
+        given = scan_lexicon(lexicon_file, model_phones=recognizer.model.phones)[0] if lexicon_file else {}
+        guessed = set(recognizer.guessed)
+        known = {word: entries for word, entries in recognizer.lexicon.items() if word not in guessed}
+        # A few corrections would teach a large dictionary's model nothing, and each edit would have it learnt again.
+        return known if len(given) < MIN_CACHED_WORDS <= len(known) else known | given
+
+    guesses = guess_unknown_words(transcripts, Speller(extra, own, guesses=trained), whole_lexicon, language)
+    return Speller(extra, own, guesses=trained | guesses)
 
 
 def with_vocabulary(

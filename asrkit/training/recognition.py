@@ -46,7 +46,9 @@ class ModelInLanguage:
             lexicon = self._own_lexicon() or self.language.lexicon
             adaptation = load_adaptation(self.trained)
             model, grammar = self.trained.load(), self.language.grammar
-            self._loaded = Recognizer(model, lexicon, grammar, self.front_end, adaptation=adaptation)
+            self._loaded = Recognizer(
+                model, lexicon, grammar, self.front_end, adaptation=adaptation, guessed=self.vocabulary.guessed
+            )
         return self._loaded
 
 
