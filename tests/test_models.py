@@ -204,7 +204,8 @@ def test_segments_are_placed_at_their_times_with_tiers_for_overlapping_speakers(
     (alone,) = api.align(model, [("a", api.compute_features(first, RATE), first_words)])
     rows = rows_of(tmp_path / "out" / "words.ctm")
     assert [row[:2] for row in rows] == [["../call", "1"]] * len(first_words) + [["../call", "2"]] * len(second_words)
-    assert [float(row[2]) - 2 for row in rows[: len(first_words)]] == pytest.approx([w.start for w in alone.words])
+    starts = [float(row[2]) - 2 for row in rows[: len(first_words)]]
+    assert starts == pytest.approx([w.start for w in alone.words], abs=0.02)  # Only audio is refined.
     assert round(alone.words[1].start * 10000) % 100 == 75
     (path,) = tmp_path.rglob("*.TextGrid")
     assert path.parent == tmp_path / "out"

@@ -141,6 +141,16 @@ def compute_warped_mfccs(samples: np.ndarray, config: MfccConfig, warps: Sequenc
     return list(cepstra)
 
 
+def mel_energies(samples: np.ndarray, config: MfccConfig, length: int, shift: int) -> np.ndarray:
+    """The power in each mel filter, (frames, num_mel_bins), for frames of another length and shift, in samples."""
+    from asrkit.features.filterbank import filter_energies, make_plan
+
+    if len(samples) < length:
+        return np.zeros((0, config.num_mel_bins), np.float32)
+    plan = make_plan(length, shift, config.fft_size, config.window)
+    return filter_energies(np.ascontiguousarray(samples, np.float32), plan, *_filter_bank(config, (1.0,))).T
+
+
 def fill_digital_silence(cepstra: np.ndarray, config: MfccConfig = DEFAULT_MFCC) -> np.ndarray:
     """Replace frames of exact zeros, as an editor's padding gives, with the utterance's own quietest frames.
 

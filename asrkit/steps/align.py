@@ -14,6 +14,7 @@ from asrkit.lang.spelling import TypedWord, lexicon_of
 from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import progress
 from asrkit.recognizer import Recognizer
+from asrkit.steps.boundaries import refined
 from asrkit.steps.recordings import InputUtterance, Transcript, batches, by_recognizer, load_inputs
 from asrkit.steps.vocabulary import guessing_speller
 from asrkit.tree.tree import STATES
@@ -44,7 +45,7 @@ def align_inputs(
         for own, run in by_recognizer(loaded, recognizer):
             usable = {item.utterance.id: item for item in run if not item.error}
             shards = make_shards([item.clip for item in usable.values()], lexicon, 0)
-            aligned = jobs.map(_align, shards, items=usable, spelled=spelled, system=own)
+            aligned = jobs.map(_align, shards, items=usable, spelled=spelled, system=own, audio=audio)
             results = {result.id: result for found in progress(aligned, "aligning", len(shards)) for result in found}
             for item in run:
                 unknown = tuple(word.headword for word in spelled.get(item.utterance.id, ()) if word.is_unknown)
@@ -90,7 +91,9 @@ def alignable(item: InputUtterance, lexicon: Lexicon) -> InputUtterance:
     return item
 
 
-def _align(shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, system: Recognizer) -> list[Transcript]:
+def _align(
+    shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, system: Recognizer, audio: AudioConfig
+) -> list[Transcript]:
     front_end = system.front_end
     cut = [items[clip.id].pieces(front_end) for clip in shard.clips]
     forced = force(shard, system.model, system.adaptation, cut)
@@ -102,5 +105,6 @@ def _align(shard: Shard, items: dict[str, InputUtterance], spelled: Spelled, sys
             continue
         tokens = aligned_tokens(aligned, spelled[clip.id], system.model.phones)
         result = item.timed_result(front_end, pieces.rows, tokens.words, tokens.phones, tokens.untranscribed)
+        result = refined(result, item.utterance.audio, audio)
         results.append(replace(result, score=round(aligned.score, 3), guesses=tuple(tokens.guesses)))
     return results
