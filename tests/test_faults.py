@@ -293,3 +293,42 @@ def test_a_stage_runs_earlier_ones_first_and_redoes_later_ones_once(tiny_corpus,
     early |= {name for name in everything if name.startswith(("data/", "train/shared-audio")) and "~" not in name}
     assert redone() == everything - early and products(tmp_path) == before
     assert not [line for line in caplog.messages if "runs first" in line]
+
+
+def test_edited_products_are_kept_and_named(tiny_corpus, tmp_path, caplog):
+    run(tmp_path, inputs_of(tiny_corpus), 6)
+    edits = {
+        name: (tmp_path / name).read_text() + "MINE 1.0 M AA N\n" for name in ("RESULTS.md", "exp/base/lexiconp.txt")
+    }
+    for name, text in edits.items():
+        (tmp_path / name).write_text(text)
+    run(tmp_path, inputs_of(tiny_corpus), 6, cmn="none")
+    for name, text in edits.items():
+        (kept,) = tmp_path.glob(f"kept/*/{name}")
+        assert kept.read_text() == text and "MINE" not in (tmp_path / name).read_text()
+        assert any(name in line and str(tmp_path / "kept") in line for line in caplog.messages)
+
+
+def test_an_edit_to_a_prepared_lexicon_stays_in_use(tmp_path):
+    def prepare(*options):
+        command = [sys.executable, ROOT / "local/prepare_demo.py", tmp_path, "--size", "tiny", *options]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stderr
+
+    prepare()
+    for name in ("lexicon.txt", "test/text"):
+        (tmp_path / name).write_text("mine")
+    assert "Using your edited" in prepare() and (tmp_path / "test/text").read_text() == "mine"
+    assert "kept in" in prepare("--seed", "1") and (tmp_path / "test/kept/1/text").read_text() == "mine"
+    assert (tmp_path / "lexicon.txt").read_text() == "mine"
+
+
+def test_a_second_corpus_does_not_replace_the_first_ones_models(tiny_corpus, tmp_path, caplog):
+    work, keys = tmp_path / "work", count()
+    run(work, inputs_of(tiny_corpus), 6)
+    fewer = rewrite(tiny_corpus / "train", tmp_path / "fewer", lambda item: item if next(keys) % 10 else None)
+    run(work, inputs_of(tiny_corpus, train=fewer), 6)
+    assert not (work / "kept").exists()
+    before = products(work)
+    run(work, inputs_of(tiny_corpus, ("test",), train=tiny_corpus / "dev"), 6)
+    assert products(work / "kept/1") == before != products(work) and (work / "kept/1/results.json").exists()
+    assert str(work / "kept/1") in caplog.text

@@ -127,7 +127,7 @@ def test_subspace_panels_share_a_scale(report):
         ([("a", [1] * 12), ("b", [2] + [1] * 11)], 'Use "a": its gain over "base" is real. "b" may be as good.'),
         ([("a", [1] * 6 + [5] * 6)], 'Use "a": its gain over "base" is real.'),
         ([("a", [1] * 6 + [5] * 6), ("b", [9] * 12)], 'Use "a": it is probably better than "base".'),
-        ([("a", [0] + [5] * 11)], 'No clear winner: "a" leads "base", but that could be chance.'),
+        ([("a", [0] + [5] * 11)], 'No clear winner: "a" has fewer errors than "base", but that could be chance.'),
         ([("a", [6] + [5] * 11)], 'Use "base": nothing here beats it.'),
         ([("a", [5] * 12)], 'Use "base" or "a": they make the same number of errors.'),
         ([("a", [1] * 12), ("b", [2] * 12, "enrolled")], 'Stay with "a": nothing here beats it.'),
@@ -204,7 +204,7 @@ def test_page_in_a_browser_at_phone_and_desktop_widths(report, tmp_path):
         pytest.skip("chromium is not on the path")
     # Frames, because a headless window cannot be as narrow as a phone.
     page = html.escape(read(report[1], "report.html"))
-    frames = "".join(f'<iframe width="{width}" srcdoc="{page}"></iframe>' for width in (320, 390, 1280))
+    frames = "".join(f'<iframe width="{width}" srcdoc="{page}"></iframe>' for width in (320, 390, 1200))
     harness = tmp_path / "frames.html"
     harness.write_text(f'<meta charset="utf-8"><script>{MEASURE}</script>{frames}', encoding="utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -128,6 +128,25 @@ def table(work_dir: Path) -> None:
 
 
 @click.command()
+@click.argument("baseline", type=FOLDER)
+@click.argument("others", type=FOLDER, nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def compare(baseline: Path, others: tuple[Path, ...], as_json: bool) -> None:
+    """Compare finished runs on one test set, with paired tests.
+
+    Each system of the other work folders is tested against BASELINE's system of the same name, or else its `base`.
+
+    Example: asrkit compare work/an4 work/an4-no-cmn
+    """
+    import json
+
+    from asrkit.recipe.compare import compare_runs, format_comparison
+
+    comparison = compare_runs([baseline, *others])
+    click.echo(json.dumps(comparison, indent=1) if as_json else format_comparison(comparison))
+
+
+@click.command()
 @click.argument("configs", type=FILE, nargs=-1)
 def settings(configs: tuple[Path, ...]) -> None:
     """Print every setting as TOML, with its meaning and its default or its value in CONFIGS.
@@ -151,4 +170,4 @@ def init(folder: Path) -> None:
     lay_out(folder)
 
 
-COMMANDS: list[click.Command] = [claim, stage, table, settings, init]
+COMMANDS: list[click.Command] = [claim, stage, table, compare, settings, init]

@@ -4,18 +4,22 @@ import io
 import textwrap
 import warnings
 from dataclasses import dataclass
+from itertools import cycle, groupby
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from asrkit.report.results import BASE, CONDITIONS, Json, enrolment_curve, systems_by_name
-from asrkit.report.wording import SYNTHETIC_LABEL
+from asrkit.report import phone_pairs
+from asrkit.report.results import BASE, CONDITIONS, Json, adapted_system, enrolment_curve, systems_by_name
+from asrkit.report.sweep import SweepPoint, sweep_points, varies
+from asrkit.report.wording import SYNTHETIC_LABEL, rate_name
 
 COLOURS = {"none": "#1f66b0", "unsupervised": "#b35f00", "enrolled": "#0b7a5c"}
 GREY = "#5b6675"
 WIDTH_INCHES = 5.4  # Narrow enough for its text to be read on a phone.
 DOTS_PER_INCH = 170
+_MARKERS, _MAX_TICK = "os^Dv", 20
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,9 @@ def draw_plots(results: Json) -> dict[str, Plot]:
         figures = {"accuracy_by_system": ("Accuracy by system, with 95% intervals", _accuracy_by_system(results))}
         if enrolment_curve(results):
             figures["accuracy_by_enrolment"] = "Accuracy by enrolment words", _accuracy_by_enrolment(results)
+        if swept := {system: points for system, points in sweep_points(results).items() if varies(points)}:
+            figures["sweep"] = "Errors by the values of swept settings", _errors_by_setting(results, swept)
         if results["phone_pairs"]:
-            from asrkit.report import phone_pairs
-
             for name, figure in phone_pairs.figures(results["phone_pairs"]).items():
                 figures[name] = name.replace("_", " ").capitalize(), figure
         return {
@@ -91,18 +95,42 @@ def _accuracy_by_system(results: Json) -> Figure:
 
 
 def _accuracy_by_enrolment(results: Json) -> Figure:
-    """The paper's figure 3: MLLR starts from `base`, and `integ` needs no enrolment."""
-    systems = systems_by_name(results)
-    curve = ([(0.0, systems[BASE])] if BASE in systems else []) + enrolment_curve(results)
-    words = [used for used, _ in curve]
-    lows, highs = zip(*((100 - end for end in row["interval"]) for _, row in curve), strict=True)
+    """The paper's figure 3, on words that no speaker enrolled on if there are any. `integ` needs no enrolment."""
+    systems, curve = systems_by_name(results), enrolment_curve(results)
+    has_others = all(row["unenrolled"] for row in systems.values())
+    scores = {name: row["unenrolled"] if has_others else row for name, row in systems.items()}
     figure, axes = _new_axes(3.7, grid="y")
-    axes.fill_between(words, lows, highs, color=COLOURS["enrolled"], alpha=0.12, linewidth=0)
-    accuracies = [100 - row["wer"] for _, row in curve]
-    axes.plot(words, accuracies, "o-", color=COLOURS["enrolled"], label="MLLR, with 95% interval")
+    for (adapted, points), marker in zip(groupby(curve, lambda point: adapted_system(point[1])), cycle(_MARKERS)):
+        start = [(0.0, scores[adapted])] if adapted in scores else []
+        words, rows = zip(*start, *((used, scores[row["name"]]) for used, row in points), strict=True)
+        lows, highs = zip(*((100 - end for end in row["interval"]) for row in rows), strict=True)
+        axes.fill_between(words, lows, highs, color=COLOURS["enrolled"], alpha=0.12, linewidth=0)
+        label = "MLLR, with 95% interval" if adapted == BASE else f"{adapted} with MLLR"
+        axes.plot(words, [100 - row["wer"] for row in rows], f"{marker}-", color=COLOURS["enrolled"], label=label)
     for name, colour, style in (("integ", COLOURS["none"], "--"), (BASE, GREY, ":")):
-        if name in systems:
-            axes.axhline(100 - systems[name]["wer"], color=colour, linestyle=style, label=name)
-    axes.set(xlabel="Enrolment words used, per speaker", ylabel=_accuracy_label(results))
+        if name in scores:
+            axes.axhline(100 - scores[name]["wer"], color=colour, linestyle=style, label=name)
+    scope = "words not enrolled on" if has_others else "all test words, enrolled or not"
+    axes.set(xlabel="Enrolment words used, per speaker", ylabel=f"{_accuracy_label(results)},\non {scope}")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def _errors_by_setting(results: Json, swept: dict[str, list[SweepPoint]]) -> Figure:
+    """A panel for each swept setting. At each of its values, development speakers choose the other settings."""
+    keys = list(next(iter(swept.values()))[0].values)
+    figure = Figure(figsize=(WIDTH_INCHES, 0.9 + 2.7 * len(keys)), layout="constrained")
+    for axes, key in zip(figure.subplots(len(keys), squeeze=False)[:, 0], keys, strict=True):
+        for index, (system, points) in enumerate(swept.items()):
+            values = list(dict.fromkeys(point.values[key] for point in points))
+            chosen = [min((p for p in points if p.values[key] == v), key=lambda p: p.dev_wer or 0) for v in values]
+            label = system if key == keys[0] else None
+            axes.plot([point.wer for point in chosen], "o-", color=f"C{index}", label=label)
+            axes.plot([point.dev_wer for point in chosen], "o:", color=f"C{index}", markerfacecolor="white")
+        axes.set_xticks(range(len(values)), [value[:_MAX_TICK] for value in values], parse_math=False)
+        axes.set_xlabel(key, parse_math=False)
+        axes.set_ylabel(f"{rate_name(results)} %: test, and\ndevelopment (dotted)")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.yaxis.grid(color="#e3e7ec")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

@@ -15,7 +15,9 @@ import numpy as np
 
 from asrkit import __version__
 from asrkit.errors import AsrkitError
-from asrkit.scoring import Score, compare, score
+from asrkit.report.enrolment import EnrolledWords, on_unenrolled_words, split_by_enrolment
+from asrkit.scoring import Score, score
+from asrkit.scoring.seeds import compare_seeds, pool_seeds
 from asrkit.scoring.wer import Transcripts
 
 FORMAT_VERSION = 1
@@ -32,6 +34,7 @@ MAX_WORST_UTTERANCES = 8
 MAX_SHOWN_STEPS = 80
 
 Json = dict[str, Any]
+Scores = Mapping[str, Sequence[Score]]  # By system, one for each seed.
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,12 @@ class SystemRun:
     dev_wer: float | None = None  # Percent.
     details: Json = field(default_factory=dict)  # For mllr-N: enrolment_words and enrolment_words_used.
     training_curve: list[float] = field(default_factory=list)  # Log-likelihood per frame, by pass.
-    enrolled_words: Mapping[str, Sequence[str]] | None = None  # For each utterance, those that its speaker enrolled on.
+    enrolled_words: EnrolledWords | None = None
     repeats: Sequence["SystemRun"] = ()  # The same system, trained with other seeds.
+
+    @property
+    def by_seed(self) -> list["SystemRun"]:
+        return [self, *self.repeats]
 
 
 def build_results(
@@ -61,8 +68,11 @@ def build_results(
     _check(systems)
     extras = extras or {}
     seed = run.get("seed", 0)
-    scores = {system.name: score(references, system.hypotheses, speakers, seed) for system in systems}
-    any_score = scores[systems[0].name]
+    scores = {
+        system.name: [score(references, each.hypotheses, speakers, seed) for each in system.by_seed]
+        for system in systems
+    }
+    any_score = scores[systems[0].name][0]
     versions = {"asrkit": __version__, "Python": platform.python_version()} | {
         library: found.version for library in LIBRARIES for found in islice(distributions(name=library), 1)
     }
@@ -75,11 +85,16 @@ def build_results(
             "speakers": len(any_score.speakers),
             "resampling_unit": any_score.resampling_unit,
         },
-        "systems": [_system_row(system, scores, seed) for system in systems],
+        "systems": [
+            _system_row(system, scores, seed) | _enrolment_fields(system, systems, scores, speakers, seed)
+            for system in systems
+        ],
+        "caveats": extras.get("caveats") or [],
         "not_built": extras.get("not_built") or {},
         "leaders": _leaders(systems, scores, seed),
         "phone_pairs": extras.get("phone_pairs"),
         "subspaces": extras.get("subspaces"),
+        "sweep": extras.get("sweep"),
     }
     # The round trip makes this equal to what a reader of the file gets: lists for tuples, null for NaN.
     return msgspec.json.decode(msgspec.json.encode(results, enc_hook=_plain))
@@ -104,15 +119,16 @@ def _plain(value: object) -> Any:
     raise TypeError(f"{type(value).__name__} cannot be stored in results.json")
 
 
-def _system_row(system: SystemRun, scores: Mapping[str, Score], seed: int) -> Json:
-    scored = scores[system.name]
+def _system_row(system: SystemRun, scores: Scores, seed: int) -> Json:
+    scored = pool_seeds(scores[system.name], seed)
+    is_paired = BASE in scores and system.name != BASE
     return {
         "name": system.name,
         "condition": system.condition,
         "gaussians": system.gaussians,
         "dimension": system.dimension,
         **scored.as_dict(),
-        "versus_base": compare(scored, scores[BASE], seed) if BASE in scores and system.name != BASE else None,
+        "versus_base": compare_seeds(scores[system.name], scores[BASE], seed) if is_paired else None,
         "dev_wer": system.dev_wer,
         "details": system.details,
         "training_curve": system.training_curve,
@@ -121,11 +137,27 @@ def _system_row(system: SystemRun, scores: Mapping[str, Score], seed: int) -> Js
     }
 
 
-def _leaders(systems: Sequence[SystemRun], scores: Mapping[str, Score], seed: int) -> list[Json]:
+def _enrolment_fields(
+    system: SystemRun, systems: Sequence[SystemRun], scores: Scores, speakers: Mapping[str, str] | None, seed: int
+) -> Json:
+    def enrolments(run: SystemRun) -> list[EnrolledWords]:
+        return [each.enrolled_words or {} for each in run.by_seed]
+
+    fields: Json = {"by_enrolment": None, "unenrolled": None}
+    if system.enrolled_words:
+        unadapted = scores.get(system.details.get("adapts", BASE))
+        fields["by_enrolment"] = split_by_enrolment(scores[system.name], unadapted, enrolments(system), speakers, seed)
+    if enrolled := [each for each in systems if each.enrolled_words]:
+        largest = max(enrolled, key=lambda each: each.details.get("enrolment_words", 0))
+        fields["unenrolled"] = on_unenrolled_words(scores[system.name], enrolments(largest), speakers, seed)
+    return fields
+
+
+def _leaders(systems: Sequence[SystemRun], scores: Scores, seed: int) -> list[Json]:
     """For each condition, the system with the fewest errors and its paired tests against the alternatives."""
 
     def rank(system: SystemRun) -> tuple[int, bool, int]:
-        return scores[system.name].errors, system.name != BASE, system.gaussians
+        return sum(each.errors for each in scores[system.name]), system.name != BASE, system.gaussians
 
     leaders = []
     earlier: list[SystemRun] = []
@@ -144,7 +176,7 @@ def _leaders(systems: Sequence[SystemRun], scores: Mapping[str, Score], seed: in
                 "runner_up": next(iter(others), None),
                 "rival": rival,
                 "versus": {
-                    name: compare(scores[leader], scores[name], seed)
+                    name: compare_seeds(scores[leader], scores[name], seed)
                     for name in opponents
                     if name and name in scores and name != leader
                 },
@@ -193,8 +225,13 @@ def systems_by_name(results: Json) -> dict[str, Json]:
     return {row["name"]: row for row in sorted(results["systems"], key=lambda row: order.index(row["condition"]))}
 
 
+def adapted_system(row: Json) -> str:
+    """The name of the system that an MLLR row adapts."""
+    return row["details"].get("adapts", BASE)
+
+
 def enrolment_curve(results: Json) -> list[tuple[float, Json]]:
-    """(mean enrolment words used, row) for each mllr-N system, from the fewest words."""
-    rows = [row for row in results["systems"] if row["name"] == f"mllr-{row['details'].get('enrolment_words')}"]
-    rows.sort(key=lambda row: row["details"]["enrolment_words"])
+    """(mean enrolment words used, row) for each system that enrols: by the system adapted, then by size."""
+    rows = [row for row in results["systems"] if "enrolment_words" in row["details"]]
+    rows.sort(key=lambda row: (adapted_system(row) != BASE, adapted_system(row), row["details"]["enrolment_words"]))
     return [(row["details"].get("enrolment_words_used", row["details"]["enrolment_words"]), row) for row in rows]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrkit.report.results import BASE, Json, enrolment_curve, systems_by_name
+from asrkit.report.sweep import sweep_points, varies
 from asrkit.report.wording import describe_resampling, format_interval, format_p, plural, rate_name
 
 MAX_SPEAKER_ROWS = 30
@@ -29,12 +30,14 @@ def systems_table(results: Json) -> Table:
     rows = []
     for name, row in systems.items():
         test = row["versus_base"]
-        change = [f"{test['difference']:+z.2f}", format_p(test["p_value"])] if test else ["", ""] * paired
-        figures = [f"{row['wer']:.2f}", format_interval(row["interval"]), *change]
+        change = [f"{test['difference']:+z.2f}", format_p(test["p_value"])] if test else ["", ""]
+        figures = [f"{row['wer']:.2f}", format_interval(row["interval"]), *(change if paired else [])]
         rows.append([name, row["condition"], *figures, f"{row['errors']} / {row['words']}", str(row["gaussians"])])
     rows += [[name, f"not built: {reason}"] for name, reason in results["not_built"].items()]
 
-    notes = [f"vs base: change in {rate}, in points. p under 0.05: unlikely to be chance, taken alone."] * paired
+    notes = (
+        [f"vs base: change in {rate}, in points. p under 0.05: unlikely to be chance, taken alone."] if paired else []
+    )
     notes.append(describe_resampling(results))
     for used, row in enrolment_curve(results):
         if used < row["details"]["enrolment_words"]:
@@ -42,7 +45,15 @@ def systems_table(results: Json) -> Table:
     for name, row in systems.items():
         if row["missing_utterances"]:
             notes.append(f"For {name}, {plural(row['missing_utterances'], 'utterance')} had no output: all deletions.")
-    header = ["System", "Condition", f"{rate} %", "95% interval", *["vs base", "p"] * paired, "Errors", "Gaussians"]
+    header = [
+        "System",
+        "Condition",
+        f"{rate} %",
+        "95% interval",
+        *(["vs base", "p"] if paired else []),
+        "Errors",
+        "Gaussians",
+    ]
     return Table("Systems", header, rows, " ".join(notes), text_columns=2)
 
 
@@ -62,18 +73,50 @@ def counts_table(results: Json) -> Table:
 
 
 def enrolment_table(results: Json) -> Table:
-    """The points of the enrolment curve, with the share of `base`'s errors that each removes."""
-    base_errors = systems_by_name(results).get(BASE, {}).get("errors")
-    rows = [
-        [
-            row["name"],
-            f"{used:.1f}",
-            f"{row['wer']:.2f}",
-            f"{1 - row['errors'] / base_errors:z.0%}" if base_errors else "",
-        ]
-        for used, row in enrolment_curve(results)
-    ]
-    return Table("Enrolment", ["System", "Words used", f"{rate_name(results)} %", "Errors removed"], rows)
+    """Each MLLR system on the words that its speakers enrolled on, and on the others."""
+
+    def cells(part: Json | None) -> list[str]:
+        if not part or not part["words"]:
+            return ["none" if part else "", "", ""]
+        test = part["versus_unadapted"]
+        change = [f"{test['difference']:+z.2f}", format_p(test["p_value"])] if test else ["", ""]
+        return [f"{part['wer']:.2f} of {part['words']}", *change]
+
+    rows = []
+    for used, row in enrolment_curve(results):
+        split = row["by_enrolment"] or {}
+        parts = [*cells(split.get("enrolled")), *cells(split.get("other"))]
+        rows.append([row["name"], f"{used:.1f}", f"{row['wer']:.2f}", *parts])
+    header = ["System", "Enrolment", "All", "Enrolled words", "Change", "p", "Other words", "Change", "p"]
+    note = (
+        f"{rate_name(results)} in percent, and the number of test words. Enrolled words are those that the speaker "
+        "also said in enrolment. Change: in points, from the same system without MLLR on the same words."
+    )
+    return Table("Enrolment", header, rows, note)
+
+
+def sweep_table(results: Json) -> Table:
+    """Each system under each combination of swept values that reaches it, with each seed's result."""
+    points, rate, several_seeds = sweep_points(results), rate_name(results), results["run"].get("seeds", 1) > 1
+    keys = list(next(iter(points.values()))[0].values) if points else []
+    rows = []
+    for system, own in points.items():
+        is_swept = varies(own)
+        for point in own if is_swept else own[:1]:
+            row = [system, *(point.values[key] if is_swept else "any" for key in keys)]
+            row += ["" if point.dev_wer is None else f"{point.dev_wer:.2f}", f"{point.wer:.2f}"]
+            if several_seeds:
+                row.append(", ".join(f"{wer:.2f}" for wer in point.wers))
+            if keys:
+                row.append("*" * point.chosen_in_folds if is_swept else "")
+            rows.append(row)
+    header = ["System", *keys, f"Dev {rate} %", f"{rate} %"]
+    if several_seeds:
+        header.append("By seed")
+    if not keys:
+        return Table("Seeds", header, rows)
+    note = "A star for each fold whose development speakers chose these values. The main table shows that choice."
+    return Table("Sweep", [*header, "Chosen"], rows, note, text_columns=1 + len(keys))
 
 
 def speakers_table(results: Json) -> Table:
@@ -118,7 +161,9 @@ def record_tables(results: Json) -> list[Table]:
     run = results["run"]
     seconds = run.get("stage_seconds", {})
     pairs = {
-        ("Run", "Item", "Value"): {key: run[key] for key in ("recipe", "command", "seed", "folds") if key in run},
+        ("Run", "Item", "Value"): {
+            key: run[key] for key in ("recipe", "command", "seed", "seeds", "folds") if key in run
+        },
         ("Stage times", "Stage", "Seconds"): {stage: f"{time:.1f}" for stage, time in seconds.items()},
         ("Versions", "Software", "Version"): run["versions"],
         ("Settings", "Setting", "Value"): run.get("settings", {}),

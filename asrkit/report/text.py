@@ -16,13 +16,22 @@ MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
 
 def summary_table(results: Json) -> str:
     """The plain-text table and advice that end a run."""
-    table = tables.systems_table(results)
     lines = [wording.SYNTHETIC_WARNING] if results["run"]["synthetic"] else []
-    lines += textwrap.wrap(wording.introduction(results), TERMINAL_WIDTH)
-    lines += ["", *("  ".join(row).rstrip() for row in _padded([table.header, *table.rows], table.text_columns)), ""]
-    lines += textwrap.wrap(table.note, TERMINAL_WIDTH)
+    for paragraph in (*wording.caveats(results), wording.introduction(results)):
+        lines += textwrap.wrap(paragraph, TERMINAL_WIDTH)
+    shown = [tables.systems_table(results), tables.enrolment_table(results)]
+    if (sweep := tables.sweep_table(results)).title == "Sweep":
+        shown.append(sweep)
+    for table in shown:
+        lines += ["", text_table(table)] if table.rows else []
     lines += ["", *(f"{verdict.condition + ':':<14}{verdict.headline}" for verdict in wording.verdicts(results))]
     return "\n".join(lines)
+
+
+def text_table(table: Table) -> str:
+    """A table and its note, for a terminal."""
+    rows = ("  ".join(row).rstrip() for row in _padded([table.header, *table.rows], table.text_columns))
+    return "\n".join([*rows, "", *textwrap.wrap(table.note, TERMINAL_WIDTH)])
 
 
 def markdown(results: Json, plots: Mapping[str, str]) -> str:
@@ -30,6 +39,7 @@ def markdown(results: Json, plots: Mapping[str, str]) -> str:
     blocks = [f"# {_escape(wording.title(results))}"]
     if results["run"]["synthetic"]:
         blocks.append(f"> **{wording.SYNTHETIC_WARNING}**")
+    blocks += [f"> **{_escape(caveat)}**" for caveat in wording.caveats(results)]
     blocks += [_escape(wording.introduction(results)), _markdown_table(tables.systems_table(results))]
     blocks.append("## Which system should I use?")
     for verdict in wording.verdicts(results):
@@ -40,7 +50,8 @@ def markdown(results: Json, plots: Mapping[str, str]) -> str:
     blocks.append("## In Kaldi's format")
     systems = systems_by_name(results)
     blocks.append("\n".join(f"    {row['wer_line']} {' '.join(name.split())}" for name, row in systems.items()))
-    rest = [tables.enrolment_table(results), tables.counts_table(results), tables.speakers_table(results)]
+    rest = [tables.enrolment_table(results), tables.sweep_table(results)]
+    rest += [tables.counts_table(results), tables.speakers_table(results)]
     rest += tables.phone_pair_tables(results) + tables.record_tables(results)
     blocks += [_markdown_table(table) for table in rest if table.rows]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -8,6 +8,7 @@ from asrkit.scoring.wer import MIN_SPEAKERS, SIGNIFICANCE_LEVEL
 
 SYNTHETIC_LABEL = "SYNTHETIC SPEECH"
 SYNTHETIC_WARNING = f"{SYNTHETIC_LABEL}: these figures show that the tools work, and are no evidence about real speech."
+_NOT_NEW_SPEAKERS = ("shared_audio", "shared_speakers", "unknown_speakers")
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,25 @@ def introduction(results: Json) -> str:
 
 def describe_resampling(results: Json) -> str:
     """What the intervals and tests can be trusted for."""
-    if results["test_set"]["resampling_unit"] == "speaker":
-        return "Intervals and tests resample speakers, so they allow for new speakers, but not for retraining."
-    return (
-        f"With under {MIN_SPEAKERS} known speakers, intervals and tests resample utterances: "
-        "they hold for these speakers only."
-    )
+    seeds = results["run"].get("seeds", 1)
+    retraining = f"Rates are means, and counts sums, over {seeds} training seeds, which intervals and tests allow for."
+    if seeds == 1:
+        retraining = "They do not allow for retraining; --seeds does."
+    if results["test_set"]["resampling_unit"] != "speaker":
+        scope = (
+            f"With under {MIN_SPEAKERS} known speakers, intervals and tests resample utterances: they hold for these "
+            "speakers only."
+        )
+    elif any(caveat["kind"] in _NOT_NEW_SPEAKERS for caveat in results["caveats"]):
+        scope = "Intervals and tests resample the test's speakers, and say nothing of others."
+    else:
+        scope = "Intervals and tests resample speakers, so they allow for new speakers."
+    return f"{scope} {retraining}"
+
+
+def caveats(results: Json) -> list[str]:
+    """What every rendering says before any figure."""
+    return [f"CAUTION: {caveat['message']}" for caveat in results["caveats"]]
 
 
 def verdicts(results: Json) -> list[Verdict]:
@@ -109,7 +123,7 @@ def _judge(entry: Json, chances: int) -> tuple[str, str]:
         return "likely", f'Use "{name}": it is probably better than "{rival}".'
     if name == BASE:
         return "no-gain", f'Use "{name}": nothing here beats it.'
-    return "unclear", f'No clear winner: "{name}" leads "{rival}", but that could be chance.'
+    return "unclear", f'No clear winner: "{name}" has fewer errors than "{rival}", but that could be chance.'
 
 
 def _close_runner_up(entry: Json) -> str | None:

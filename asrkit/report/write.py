@@ -5,14 +5,14 @@ from pathlib import Path
 import msgspec
 
 from asrkit.errors import AsrkitError
-from asrkit.io.files import atomic_write, write_text
+from asrkit.io.files import atomic_write, migrate, write_text
 from asrkit.report.results import FORMAT_VERSION, Json
 from asrkit.report.text import markdown
 
 
 def write_report(results: Json, work_dir: Path) -> None:
     """Write results.json, RESULTS.md, plots/*.png and report.html from what `build_results` gave, or results.json."""
-    _checked(results)
+    results = _checked(results)
     # matplotlib is slow to import, and printing the summary does not need it.
     from asrkit.report.page import html_page
     from asrkit.report.plots import draw_plots, signature
@@ -42,6 +42,7 @@ def read_results(work_dir: Path) -> Json:
 
 
 def _checked(results: Json) -> Json:
-    if (found := results.get("format_version")) != FORMAT_VERSION:
-        raise AsrkitError(f"These results have format version {found}, not {FORMAT_VERSION}. Run stage 6 again.")
-    return results
+    """With the keys that were added to the format after its first release."""
+    results = migrate(results, results.get("format_version"), FORMAT_VERSION, None, "results.json")
+    rows = [row | {key: row.get(key) for key in ("by_enrolment", "unenrolled")} for row in results["systems"]]
+    return results | {"systems": rows, "caveats": results.get("caveats", []), "sweep": results.get("sweep")}

@@ -23,7 +23,7 @@ def bootstrap_interval(errors: np.ndarray, words: np.ndarray, seed: int) -> tupl
     return float(low), float(high)
 
 
-def wilson_interval(errors: int, words: int) -> tuple[float, float]:
+def wilson_interval(errors: float, words: float) -> tuple[float, float]:
     """The 95% interval, in percent, if each word were an independent trial. Needs errors <= words and words > 0."""
     centre = errors + _Z**2 / 2
     spread = _Z * sqrt(errors * (words - errors) / words + _Z**2 / 4)

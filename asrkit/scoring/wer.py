@@ -108,22 +108,25 @@ def score(
         if isinstance(reference, str) or isinstance(hypothesis, str):
             raise AsrkitError(f"Utterance {utterance} is a string. Give a list of words, such as text.split().")
         alignments[utterance] = align_words(reference, hypothesis)
+    return summarise(alignments, references, hypotheses, speakers, seed)
 
+
+def summarise(
+    alignments: dict[str, str],
+    references: Transcripts,
+    hypotheses: Transcripts,
+    speakers: Mapping[str, str] | None,
+    seed: int,
+) -> Score:
+    """The score of utterances that have been aligned."""
     by_speaker = {} if speakers is None else _count_by_speaker(alignments, speakers)
     if len(by_speaker) >= MIN_SPEAKERS:
         unit, units = "speaker", by_speaker
     else:
         unit, units = "utterance", {utterance: _count(steps) for utterance, steps in alignments.items()}
-    total = _count("".join(alignments.values()))
-    errors, words = _columns(units.values())
-    low, high = bootstrap_interval(errors, words, seed)
-    if total.words >= max(total.errors, 1):
-        # The bootstrap sees no spread when all units agree, as with no errors at all, yet the rate is still uncertain.
-        floor_low, floor_high = wilson_interval(total.errors, total.words)
-        low, high = min(low, floor_low), max(high, floor_high)
     return Score(
-        **vars(total),
-        interval=(low, high),
+        **vars(_count("".join(alignments.values()))),
+        interval=rate_interval(units.values(), seed),
         resampling_unit=unit,
         units=units,
         speakers=by_speaker,
@@ -132,6 +135,17 @@ def score(
         references=references,
         hypotheses=hypotheses,
     )
+
+
+def rate_interval(units: Iterable[Counts], seed: int, repeats: int = 1) -> tuple[float, float]:
+    """The 95% interval of an error rate, from units whose counts may be sums over `repeats` of the same words."""
+    errors, words = _columns(units)
+    low, high = bootstrap_interval(errors, words, seed)
+    if words.sum() >= max(errors.sum(), 1):
+        # The bootstrap sees no spread when all units agree, as with no errors at all, yet the rate is still uncertain.
+        floor_low, floor_high = wilson_interval(float(errors.sum()) / repeats, float(words.sum()) / repeats)
+        low, high = min(low, floor_low), max(high, floor_high)
+    return low, high
 
 
 def compare(score_a: Score, score_b: Score, seed: int = 0) -> Comparison:
