@@ -21,7 +21,9 @@ def caveats(work):
 def disguised(item, number, folder):
     """A copy under another id and speaker: plain, quieter at another rate, or as an MP3."""
     samples, rate = soundfile.read(item.audio.path)
-    name, samples, rate = [("flac", samples, rate), ("wav", soxr.resample(samples / 2, rate, 44100), 44100), ("mp3", samples, rate)][number % 3]  # fmt: skip
+    name = ("flac", "wav", "mp3")[number % 3]
+    if name == "wav":
+        samples, rate = soxr.resample(samples / 2, rate, 44100), 44100
     soundfile.write(path := folder / f"{number}.{name}", samples, rate)
     key = f"stranger-{number}"
     return item._replace(id=key, recording=key, speaker="stranger", audio=AudioSource(str(path)))

@@ -41,20 +41,20 @@ def work(tmp_path_factory):
 
 def test_run_sh_builds_the_papers_systems(tiny_corpus, tmp_path):
     work = tmp_path / "my work"
-    systems = "base,hlda,mhlda,integ,whole-word,mllr,mllr-unsupervised"
+    systems = "base,hlda,mhlda,integ,mllr,mllr-unsupervised"
     options = [*options_of(inputs_of(tiny_corpus, ALL_SETS)), "--systems", systems, "--work-dir", work]
     done = shell("--recipe", "custom", *options, "--stop-stage", 6)
     assert "out of date" not in done.stderr
     found, references = results(work), transcripts(tiny_corpus / "test/text")
     assert {row["name"]: row["condition"] for row in found["systems"]} == {
-        **dict.fromkeys(["base", "hlda", "mhlda", "integ", "whole-word"], "none"),
+        **dict.fromkeys(["base", "hlda", "mhlda", "integ"], "none"),
         **{"mllr-20": "enrolled", "mllr-40": "enrolled", "mllr-unsupervised": "unsupervised"},
     }
     assert list(found["not_built"]) == ["mllr-60"]
     for row in found["systems"]:
         share = wrong_share(transcripts(work / f"hyp/{row['name']}.txt"), tiny_corpus / "test")
         assert row["words"] == len(references) and row["wer"] == pytest.approx(100 * share, abs=0.01)
-        assert share < (0.9 if row["name"] == "whole-word" else 0.5)  # Chance is 0.97.
+        assert share < 0.4  # Chance is 0.97.
         assert Recognizer.load(work / "exp" / row["name"]).model.gmm.n_gaussians == row["gaussians"]
         assert row["name"] in done.stdout
     assert str(tmp_path.parent) not in json.dumps(found)
@@ -95,12 +95,11 @@ def test_without_enrolment_words_mllr_is_left_out(tiny_corpus, work):
 
 @pytest.mark.parametrize(
     "name",
-    ["tri", "lda-mllt", "slde", "spliced-integ", "combined", "base-wide", "tri-mmi",
-     "sat", "fmllr", "basis-fmllr", "vtln"],
-)  # fmt: skip
+    ["tri", "lda-mllt", "slde", "spliced-integ", "combined", "base-wide", "tri-sat-mmi"],
+)
 def test_composed_system(tiny_corpus, work, name):
-    assert wrong_share(decode(work, inputs_of(tiny_corpus), systems=[name])[name], tiny_corpus / "test") < 0.6
-    assert bool(Recognizer.load(work / "exp" / name).adaptation) == name.endswith(("sat", "fmllr", "vtln"))
+    assert wrong_share(decode(work, inputs_of(tiny_corpus), systems=[name])[name], tiny_corpus / "test") < 0.35
+    assert bool(Recognizer.load(work / "exp" / name).adaptation) == ("sat" in name)
 
 
 def test_best_systems_know_only_what_their_condition_says(tiny_corpus, work, tmp_path):

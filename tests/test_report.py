@@ -188,6 +188,7 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
   all("details").forEach(details => details.open = true);
   return {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    cut_off: all("#systems .beside .scroll").map(box => box.scrollWidth > box.clientWidth),
     unwanted: all("b, script, [src]:not([src^='data:']), [href]:not([href^='#'], [href^='data:'])").length,
     broken_links: all("nav a").filter(link => !page.querySelector(link.getAttribute("href"))).length,
     images: all("img").map(image => image.naturalWidth > 0),
@@ -214,7 +215,7 @@ def test_page_in_a_browser_at_phone_and_desktop_widths(report, tmp_path):
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", harness.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     measured = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert len(measured) == 3
+    assert len(measured) == 3 and measured[2]["cut_off"] == [False]
     for seen in measured:
         assert (seen["overflow"], seen["unwanted"], seen["broken_links"], seen["images"]) == (0, 0, 0, [True, True])
         assert seen["first_heading"].startswith("Which system should I use")

@@ -194,11 +194,8 @@ def test_python_trains_any_system_from_a_folder_or_from_examples(tiny_corpus):
 
 def test_every_type_that_the_api_returns_is_exported():
     def classes(hint):
-        return (
-            [hint]
-            if inspect.isclass(hint) and not typing.get_args(hint)
-            else sum(map(classes, typing.get_args(hint)), [])
-        )
+        parts = typing.get_args(hint)
+        return [kind for part in parts for kind in classes(part)] if parts or not inspect.isclass(hint) else [hint]
 
     exported = [getattr(asrkit, name) for name in asrkit.__all__]
     returned = [typing.get_type_hints(each)["return"] for each in exported if inspect.isfunction(each)]
