@@ -28,6 +28,7 @@ Row = tuple[Clip, tuple[str, ...], tuple[str, ...]]  # A clip, and its hypothese
 ENROLMENTS: dict[str, tuple[Callable[[list[Clip]], list[Clip]], MllrConfig]] = {
     "1": (lambda clips: clips[:1], MllrConfig()),
     "1, 100 times": (lambda clips: clips[:1] * 100, MllrConfig()),
+    "5, 20 times": (lambda clips: clips[:5] * 20, MllrConfig()),
     "20": (lambda clips: clips[:20], MllrConfig()),
     "100": (lambda clips: clips[:100], MllrConfig()),
     "100, no offsets": (lambda clips: clips[:100], MllrConfig(offset_variance=0)),

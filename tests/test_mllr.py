@@ -60,7 +60,7 @@ def test_the_means_are_those_of_one_dense_gaussian_process(model, monkeypatch):
     stats = GmmStats(counts[:, None] * np.column_stack([centres, centres**2 + 1, np.ones(len(counts))]))
     tree = RegressionTree.build(gmm, 1)
 
-    found = estimate_mllr(stats, tree, np.mean(mllr._COVERAGE_RANGE), config).apply(model).gmm.means
+    found = estimate_mllr(stats, tree, 0.4, config).apply(model).gmm.means
 
     gaps = gmm.means - np.average(gmm.means, axis=0, weights=gmm.weights)
     linear = gaps @ np.linalg.solve(np.cov(gaps.T, aweights=gmm.weights, bias=True), gaps.T) / 20 + mllr._BIAS_VARIANCE
@@ -69,7 +69,8 @@ def test_the_means_are_those_of_one_dense_gaussian_process(model, monkeypatch):
     for members, correlations in tree.neighbourhoods:
         prior[np.ix_(members, members)] += config.offset_variance * correlations
     noise = np.diag(mllr._CONTEXT_VARIANCE + 1 / counts[seen])
-    expected = prior[:, seen] / 4 @ np.linalg.solve(prior[seen][:, seen] / 4 + noise, shifts[seen])
+    prior *= 0.5**2  # At this coverage.
+    expected = prior[:, seen] @ np.linalg.solve(prior[seen][:, seen] + noise, shifts[seen])
     assert len(tree.neighbourhoods) > 2 and found == pytest.approx(gmm.means + expected, abs=2e-3)
 
 
@@ -128,7 +129,8 @@ def test_no_enrolment_makes_other_words_worse(tiny_corpus):
         return total
 
     unadapted = errors(None)
-    assert errors(lambda words: words[:1]) <= unadapted + 1
-    assert errors(lambda words: words[:1] * 100) <= unadapted + 1
+    assert errors(lambda words: words[:1]) <= unadapted
+    assert errors(lambda words: words[:1] * 100) <= unadapted
+    assert errors(lambda words: words[:4] * 25) <= unadapted + 1
     assert errors(lambda words: words) < unadapted
     assert errors(lambda words: words * 13) < unadapted

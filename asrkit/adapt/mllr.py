@@ -32,7 +32,8 @@ _BIAS_VARIANCE = 0.05
 _CONTEXT_VARIANCE = 0.1  # Of u.
 _MIN_COUNT = 0.5  # Gaussians with less say next to nothing, and are left out for speed.
 _HALF_COVERED_FRAMES = 1  # A state with this many frames counts as half covered.
-_COVERAGE_RANGE = (0.1, 0.7)  # Over which the priors' standard deviations grow from nothing to their whole.
+_MIN_COVERAGE = 0.25  # One word covers less, and what it teaches harms other words as often as it helps.
+_FULL_COVERAGE = 0.7
 _STATE_SATURATION = 30  # The most frames that one pdf counts for in a class's variance scale.
 _VARIANCE_PRIOR_COUNT = 30  # Of a Gaussian's own variance scale.
 _MAX_OWN_SHARE = 0.6  # Of that scale. The rest is its class's, so that no variance collapses.
@@ -112,9 +113,14 @@ def state_coverage(pdf_counts: np.ndarray, tree: Tree) -> float:
     return float(np.sum(counts / (counts + _HALF_COVERED_FRAMES)) / max(len(counts), 1))
 
 
+def _prior_scale(coverage: float) -> float:
+    """What multiplies every prior variance. Below the least coverage, nothing moves."""
+    return float(np.interp(coverage, (_MIN_COVERAGE, _FULL_COVERAGE), (_MIN_COVERAGE, 1), left=0)) ** 2
+
+
 def estimate_mllr(stats: GmmStats, tree: RegressionTree, coverage: float, config: MllrConfig) -> MllrTransform:
     """The transform of the tree's unadapted Gaussians. A class's matrix is its parent's plus a change of its own."""
-    gmm, prior_scale = tree.gmm, float(np.interp(coverage, _COVERAGE_RANGE, (0, 1))) ** 2
+    gmm, prior_scale = tree.gmm, _prior_scale(coverage)
     evidence = [prior_scale * stats.counts[own].sum() for own in tree.members]
     nodes = [node for node, frames in enumerate(evidence) if node == 0 or frames >= config.min_frames]
     deviations = np.sqrt(prior_scale * np.append([1 / config.prior_frames] * (len(tree.whitener) - 1), _BIAS_VARIANCE))
