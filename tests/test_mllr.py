@@ -78,6 +78,12 @@ def test_coverage_counts_states_of_speech_and_not_frames(model):
     assert state_coverage(np.repeat([1e6, 1e6, 0, 0], 3), model.tree) == pytest.approx(1 / 3, abs=1e-5)
 
 
+def test_repeats_of_a_few_transcripts_are_no_new_evidence(model, planted):
+    few = list({clip.words: clip for clip in planted[2]}.values())[:5]
+    once, often = (adapt_to_speaker([Shard(few * n, LEXICON)], model).apply(model).gmm for n in (1, 40))
+    assert np.abs(once.means - model.gmm.means).max() > 0.1 and often.means == pytest.approx(once.means, abs=0.01)
+
+
 def test_a_projection_to_more_dimensions_is_adapted_as_before_it(model, planted):
     projection = np.vstack([np.eye(4), np.random.default_rng(2).normal(size=(3, 4))])
     wide = projected(model, projection)

@@ -10,6 +10,7 @@ the others. u_m belongs to the words in which the Gaussian was seen. It is not a
 teach. W and o are posterior means under priors that widen with the share of phone states that the enrolment covers.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -21,7 +22,7 @@ from msgspec import Meta, structs
 from asrkit.adapt.regression import RegressionTree
 from asrkit.config import Config
 from asrkit.gmm.mixtures import Gmm
-from asrkit.gmm.stats import GmmStats, accumulate, split_moments
+from asrkit.gmm.stats import Assignment, GmmStats, accumulate, split_moments
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment, align_shard
 from asrkit.model.shards import Shard
@@ -34,6 +35,7 @@ _MIN_COUNT = 0.5  # Gaussians with less say next to nothing, and are left out fo
 _HALF_COVERED_FRAMES = 1  # A state with this many frames counts as half covered.
 _MIN_COVERAGE = 0.25  # One word covers less, and what it teaches harms other words as often as it helps.
 _FULL_COVERAGE = 0.7
+_REPEAT_DIVISOR = 80  # Among 9 different transcripts each counts about once, and among 20 up to five times.
 _STATE_SATURATION = 30  # The most frames that one pdf counts for in a class's variance scale.
 _VARIANCE_PRIOR_COUNT = 30  # Of a Gaussian's own variance scale.
 _MAX_OWN_SHARE = 0.6  # Of that scale. The rest is its class's, so that no variance collapses.
@@ -92,19 +94,33 @@ def adapt_to_speaker(
     alignments: Sequence[Alignment] | None = None,
 ) -> MllrTransform:
     """Adapt any model to one speaker's transcribed shards, or to given alignments of them."""
-    trees, adapted = _regression_trees(model, config.depth), model
+    trees, weights, adapted = _regression_trees(model, config.depth), _frame_weights(shards), model
     for _ in range(config.passes):
         aligned = alignments or [align_shard(shard, adapted) for shard in shards]
+        assignments = [
+            Assignment.of(alignment.pdfs(shard, model.tree), model.tree.n_pdfs, weights=own)
+            for shard, alignment, own in zip(shards, aligned, weights, strict=True)
+        ]
         parts = []
         for stream, tree in zip(_streams(adapted), trees, strict=True):
             stats = GmmStats(np.zeros((stream.gmm.n_gaussians, 2 * stream.gmm.dim + 1)))
-            for shard, alignment in zip(shards, aligned, strict=True):
-                stats += accumulate(stream.gmm, shard.frames(stream.pipeline), alignment.assignment(shard, model.tree))
+            for shard, assignment in zip(shards, assignments, strict=True):
+                stats += accumulate(stream.gmm, shard.frames(stream.pipeline), assignment)
             coverage = state_coverage(stream.gmm.sum_by_pdf(stats.counts), model.tree)
             parts.append(estimate_mllr(stats, tree, coverage, config))
         transform = _joined(parts, model.gmm.dim)
         adapted = transform.apply(model)
     return transform
+
+
+def _frame_weights(shards: Sequence[Shard]) -> list[np.ndarray]:
+    """Repeats of a transcript share a total weight, which grows with the number of different transcripts."""
+    repeats = Counter(clip.words for shard in shards for clip in shard.clips if clip.words)
+    allowed = max(1, len(repeats) ** 2 / _REPEAT_DIVISOR)
+    return [
+        np.repeat([allowed / max(repeats[clip.words], allowed) for clip in shard.clips], np.diff(shard.bounds))
+        for shard in shards
+    ]
 
 
 def state_coverage(pdf_counts: np.ndarray, tree: Tree) -> float:
