@@ -24,6 +24,7 @@
 #   --allow-pipes      run the commands in wav.scp
 #   --source WHICH     audio (the default) or features, where a data directory has wav.scp and feats.scp
 #   --channel N        of audio that has several, from 0 (the first with speech)
+#   --tier NAME        of TextGrids or ELAN files; may be repeated (all that hold speech)
 #
 #   For custom, also: --dev-dir DIR, --adapt-dir DIR, --lm ARPA, --words FILE, and --letters in place of --lexicon.
 #
@@ -44,7 +45,7 @@ while (($#)); do
     -h | --help) exec sed -n '2,/^set /s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" ;;
     --allow-pipes | --letters) options+=("$1") shown+=("$1") && shift && continue ;;
     --recipe | --work-dir | --stage | --stop-stage | --corpus-dir | --an4-dir | --seed | --systems | --folds | --cmn) ;;
-    --source | --channel | --seeds | --sweep | --front-end | --plugin | --words) ;;
+    --source | --channel | --tier | --seeds | --sweep | --front-end | --plugin | --words) ;;
     --config | --nj | --cluster | --train-dir | --test-dir | --dev-dir | --adapt-dir | --lexicon | --lm) ;;
     *) fail "unknown option $1. See ./run.sh --help." ;;
   esac

@@ -8,7 +8,7 @@ import pytest
 from asrkit.data.datadir import Utterance, read_data_dir, read_table, write_data_dir
 from asrkit.data.folder import read_corpus, read_folder, scan_corpus
 from asrkit.errors import AsrkitError
-from asrkit.io.audio import AudioSource
+from asrkit.io.audio import AudioConfig, AudioSource
 
 TABLES = {
     "wav.scp": "13_1 audio/é 1.wav\n1_2 audio/b.wav\n",
@@ -206,7 +206,7 @@ def test_one_setting_chooses_audio_or_features_and_the_choice_is_reported(data, 
         read_corpus(data, source="features")
     lay_out(data, {"feats.scp": "1_2 f.ark:1\n13_1 f.ark:9\n", "f.ark": "", "frame_shift": "0.03\r\n"})
     assert all(u.audio for u in read_corpus(data)) and "using wav.scp, not feats.scp" in caplog.text
-    scan = scan_corpus(data, source="features")
+    scan = scan_corpus(data, AudioConfig(source="features"))
     assert all(u.features for u in scan.accept()) and "using feats.scp, not wav.scp" in caplog.text
     write_data_dir(tmp_path / "copy", scan.utterances, frame_shift=scan.frame_shift)
     assert scan_corpus(tmp_path / "copy").frame_shift == 0.03

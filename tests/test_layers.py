@@ -16,7 +16,7 @@ LAYERS = [
     "adapt phone_pairs",
     "decode",
     "recognizer",
-    "corpus export report",
+    "corpus export report review",
     "training",
     "systems",
     "steps",
@@ -29,6 +29,7 @@ HEAVY_LIBRARIES = {
     *("av", "certifi", "dask", "distributed", "hmmlearn", "joblib", "kaldifst", "kaldiio", "matplotlib", "numba"),
     *("num2words", "praatio", "python_speech_features", "scipy", "sklearn", "soundfile", "soxr", "tqdm"),
     *("huggingface_hub", "safetensors", "torch", "transformers", "jinja2", "psutil", "ctypes", "threadpoolctl"),
+    *("PIL", "pympi", "webvtt"),
 }
 
 

@@ -25,8 +25,8 @@ from asrkit.io.audio import AudioConfig
 from asrkit.model.acoustic import combine
 from asrkit.scoring import align_words, score
 from asrkit.steps import recordings
-from asrkit.steps.alignment_files import file_names
 from asrkit.steps.inputs import read_inputs
+from asrkit.steps.mirrored import file_names
 
 RATE = 16000
 

@@ -28,8 +28,9 @@ from asrkit.model.train import TrainConfig, Training, train
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer, check_free
 from asrkit.steps.align import align_inputs, alignable
-from asrkit.steps.alignment_files import check_out, file_names, write_alignments
+from asrkit.steps.alignment_files import AlignmentFolder, MirroredFolder
 from asrkit.steps.inputs import read_inputs
+from asrkit.steps.mirrored import file_names
 from asrkit.steps.personalise import personalise, speakers_of
 from asrkit.steps.recordings import (
     InputUtterance,
@@ -62,8 +63,8 @@ def compute_features(
 ) -> np.ndarray:
     """MFCCs, float32 (frames, 13), of a file, or of one channel's samples: int16, or floats from -1 to 1.
 
-    Samples need their `sample_rate`. Here and below, `reading` is `channel`, `source`, `allow_upsampling` and
-    `allow_pipes`.
+    Samples need their `sample_rate`. Here and below, `reading` is `channel`, `source`, `tiers`,
+    `allow_upsampling` and `allow_pipes`.
     """
     settings = AudioConfig(**reading).checked()
     if isinstance(config, MfccConfig):
@@ -138,7 +139,9 @@ def train_monophones(
 def transcribe(
     model: Recognizer | StrPath,
     data: Data,
+    out: StrPath | None = None,
     *,
+    formats: str | Sequence[str] = (),
     words: StrPath | Sequence[str] | None = None,
     lexicon: StrPath | None = None,
     lm: StrPath | None = None,
@@ -152,16 +155,21 @@ def transcribe(
 ) -> list[Transcript]:
     """Recognise each utterance of `data`: paths of files, folders or data directories; examples; or one's features.
 
-    An utterance that cannot be read has its `error` set. `words` is a list, or the path of one.
+    An utterance that cannot be read has its `error` set. `words` is a list, or the path of one. With `out`, also
+    write a file there for each recording and each of the `formats`.
     """
     listed = Path(words) if isinstance(words, str | PathLike) else words
     recognizer = with_vocabulary(_recognizer(model), listed, _path(lexicon), _path(lm), one_word)
     if search := {name: value for name, value in {"lm_weight": lm_weight, "beam": beam}.items() if value is not None}:
         recognizer = replace(recognizer, decode=structs.replace(recognizer.decode, **search).checked())
     items, audio = _inputs(data, recognizer, reading, uses_text=False)
+    folder = None if out is None else MirroredFolder(Path(out), items, _split(formats) or ["text"])
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
-        return _report(list(transcribe_inputs(recognizer, items, audio, Jobs(nj), confidences)))
+        results = _report(list(transcribe_inputs(recognizer, items, audio, Jobs(nj), confidences)))
+    if folder:
+        folder.write_transcriptions(results)
+    return results
 
 
 def align(
@@ -169,22 +177,30 @@ def align(
     data: Data,
     out: StrPath | None = None,
     *,
+    formats: str | Sequence[str] = (),
+    reference: StrPath | None = None,
     lexicon: StrPath | None = None,
+    language: str | None = None,
     speaker: str | None = None,
     nj: int | None = None,
     **reading: Any,
 ) -> list[Transcript]:
-    """Time the words and phones of each transcript. With `out`, also write the files of `asrkit align` there."""
+    """Time the words and phones of each transcript.
+
+    With `out`, also write the files of `asrkit align` there. The results then include the corrections found there.
+    """
+    if out is None and (formats or reference):
+        raise AsrkitError("`formats` and `reference` give files. Name a folder for them with `out`.")
     recognizer = _recognizer(model)
     items, audio = _inputs(data, recognizer, reading, uses_text=True)
+    folder, lexicon_file = None, _path(lexicon)
     if out is not None:
-        check_out(Path(out), [item.utterance.recording for item in items])
+        folder = AlignmentFolder(Path(out), items, _split(formats), _path(reference), lexicon_file)
+        lexicon_file = folder.lexicon
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
-        results = _report(list(align_inputs(recognizer, items, _path(lexicon), audio, Jobs(nj))))
-    if out is not None:
-        write_alignments(Path(out), results)
-    return results
+        results = _report(list(align_inputs(recognizer, items, lexicon_file, audio, Jobs(nj), language)))
+        return folder.write(results, audio) if folder else results
 
 
 def adapt_models(
@@ -193,6 +209,7 @@ def adapt_models(
     out: StrPath | None = None,
     *,
     lexicon: StrPath | None = None,
+    language: str | None = None,
     speaker: str | None = None,
     nj: int | None = None,
     **reading: Any,
@@ -208,7 +225,7 @@ def adapt_models(
     with threadpool_limits(1):
         for name, own in speakers.items():
             try:
-                adapted[name] = personalise(recognizer, own, _path(lexicon), audio, Jobs(nj))
+                adapted[name] = personalise(recognizer, own, _path(lexicon), audio, Jobs(nj), language=language)
             except AsrkitError as error:
                 if len(speakers) == 1:
                     raise

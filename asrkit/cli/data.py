@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from asrkit.cli.options import FOLDER, channel_option, source_option
+from asrkit.cli.options import FOLDER, channel_option, source_option, tier_option
 
 
 @click.command()
@@ -16,6 +16,7 @@ from asrkit.cli.options import FOLDER, channel_option, source_option
 @click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp.")
 @channel_option
 @source_option
+@tier_option
 @click.option("--no-text", is_flag=True, help="Accept utterances without transcripts.")
 def validate(
     data: Path, lexicon: Path | None, probabilities: bool, sample_rate: int, no_text: bool, **reading: Any
@@ -38,7 +39,7 @@ def validate(
     from asrkit.progress import log
 
     audio = AudioConfig(**reading)
-    scan = scan_corpus(data, need_text=not no_text, allow_pipes=audio.allow_pipes, source=audio.source)
+    scan = scan_corpus(data, audio, need_text=not no_text)
     faults = check_scan(scan, sample_rate=sample_rate, config=audio, decode=True)
     if lexicon:
         typed = {u.id: u.words or () for u in scan.utterances}
@@ -67,20 +68,22 @@ def validate(
 @click.argument("folder", type=FOLDER)
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--no-text", is_flag=True, help="Accept audio without transcripts.")
-def import_folder(folder: Path, out: Path, no_text: bool) -> None:
+@tier_option
+def import_folder(folder: Path, out: Path, no_text: bool, tiers: tuple[str, ...]) -> None:
     """Make a data directory from a folder of audio.
 
-    Each audio file in FOLDER has a .txt or .lab transcript of the same name, and each subfolder is a speaker. The
-    tables in OUT point to the audio where it is.
+    Each audio file in FOLDER has a transcript of the same name: .txt, .lab, .TextGrid, .eaf, .srt or .vtt. Each named
+    tier, or else each subfolder, is a speaker. The tables in OUT point to the audio where it is.
 
     \b
     Example: asrkit import-folder recordings data/train
     """
     from asrkit.data.datadir import write_data_dir
     from asrkit.data.folder import read_folder
+    from asrkit.io.audio import AudioConfig
     from asrkit.progress import log
 
-    utterances = read_folder(folder, need_text=not no_text)
+    utterances = read_folder(folder, need_text=not no_text, config=AudioConfig(tiers=tiers))
     write_data_dir(out, utterances)
     log.info("%s: %d utterance(s), %d speaker(s).", out, len(utterances), len({u.speaker for u in utterances}))
 
@@ -89,7 +92,8 @@ def import_folder(folder: Path, out: Path, no_text: bool) -> None:
 @click.argument("data", type=FOLDER)
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--exact-letters", is_flag=True, help="Keep capitals and all punctuation as letters of their own.")
-def letter_lexicon(data: Path, out: Path, exact_letters: bool) -> None:
+@tier_option
+def letter_lexicon(data: Path, out: Path, exact_letters: bool, tiers: tuple[str, ...]) -> None:
     """Write a lexicon that uses letters as phones.
 
     It holds every word in the transcripts of DATA, a data directory or a folder of audio.
@@ -103,7 +107,7 @@ def letter_lexicon(data: Path, out: Path, exact_letters: bool) -> None:
     from asrkit.lang import lexicon
     from asrkit.progress import log
 
-    utterances = read_corpus(data, allow_pipes=True)  # No audio is opened, so no command runs.
+    utterances = read_corpus(data, allow_pipes=True, tiers=tiers)  # Reading the tables runs no command.
     entries = lexicon.letter_lexicon_of((utterance.words or () for utterance in utterances), exact_letters)
     text = lexicon.format_lexicon(entries, probabilities=out.name.lower() == "lexiconp.txt")
     if out.exists() and out.read_bytes() != text.encode():

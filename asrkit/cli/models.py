@@ -2,12 +2,30 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from asrkit.cli.options import FILE, FOLDER, NEW_FOLDER, channel_option, plugin_option, source_option
+from asrkit.cli.options import (
+    FILE,
+    FOLDER,
+    NEW_FOLDER,
+    TIMED_FORMATS,
+    channel_option,
+    formats_option,
+    language_option,
+    plugin_option,
+    reference_option,
+    source_option,
+    tier_option,
+)
 
+if TYPE_CHECKING:
+    from asrkit.steps.recordings import Transcript
+
+_FORMATS_OF_MANY = ("text", "json", "ctm")  # One file of these can hold several recordings.
+
+_model = click.argument("model", type=click.Path(file_okay=False, path_type=Path))
 _lexicon = click.option("--lexicon", type=FILE, help="Pronunciations, in the model's phones. They come before its own.")
 _speaker = click.option("--speaker", help="Use this speaker's transform of an MLLR model for all the audio.")
 
@@ -26,9 +44,16 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("model", type=FOLDER)
+@_model
 @click.argument("audio", nargs=-1, required=True, type=click.Path(readable=False, path_type=Path))
-@click.option("--format", "form", type=click.Choice(["text", "json", "ctm"]), default="text", help="Of the output.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", *TIMED_FORMATS], case_sensitive=False),
+    default="text",
+    help="Of the output.",
+)
+@click.option("--out", type=NEW_FOLDER, help="Write a file for each recording here, in place of printing.")
 @click.option("--words", type=FILE, help="Listen for these words only, one on each line.")
 @_lexicon
 @click.option("--lm", type=FILE, help="An ARPA language model.")
@@ -37,62 +62,95 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--beam", type=click.FloatRange(min=1), help="Width of the search.  [default: MODEL's]")
 @_speaker
 @_reads_audio
-def transcribe(model: Path, audio: tuple[Path, ...], form: str, **options: Any) -> None:
+def transcribe(model: Path, audio: tuple[Path, ...], form: str, out: Path | None, **options: Any) -> None:
     """Recognise audio files, folders or data directories.
 
-    Text is one line an utterance: its id, then its words. JSON and CTM add times and confidences. A file that cannot
-    be read is reported, the others are still recognised, and the exit status is 1.
+    Text is one line an utterance: its id, then its words. The other formats add times, and JSON and CTM confidences.
+    A file that cannot be read is reported, the others are still recognised, and the exit status is 1.
 
     \b
-    Example: asrkit transcribe work/an4/exp/base call.wav --format ctm
-    """
-    from asrkit import api
-    from asrkit.errors import AsrkitError
-    from asrkit.steps.timed_text import format_ctm, format_json
-
-    results = api.transcribe(model, audio, confidences=form != "text", **options)
-    if form == "text":
-        text = "".join(f"{result.id} {result.text}".rstrip() + "\n" for result in results if not result.error)
-    else:
-        text = format_json(results) if form == "json" else format_ctm(results)
-    click.echo(text.encode(errors="replace"), nl=False)
-    if failed := sum(bool(result.error) for result in results):
-        raise AsrkitError(f"{failed} of {len(results)} utterance(s) could not be read, for the reasons above.")
-
-
-@click.command()
-@click.argument("model", type=FOLDER)
-@click.argument("data", type=FOLDER)
-@click.argument("out", type=NEW_FOLDER)
-@_lexicon
-@_speaker
-@_reads_audio
-def align(model: Path, data: Path, out: Path, **options: Any) -> None:
-    """Find the times of words and phones.
-
-    DATA is a data directory, or a folder of audio with .txt or .lab transcripts. OUT gets words.ctm, phones.ctm, a
-    TextGrid for each recording, and tables of scores, failures and unknown words.
-
-    \b
-    Example: asrkit align work/librispeech/exp/base recordings aligned
+    Example: asrkit transcribe english call.wav --format srt
     """
     from asrkit import api
     from asrkit.errors import AsrkitError
     from asrkit.progress import log
 
-    results = api.align(model, data, out, **options)
-    if unknown := {word for result in results for word in result.unknown}:
-        log.info(f"{len(unknown)} word(s) are not in the lexicon: see {out / 'unknown_words.tsv'}.")
-    if not (aligned := sum(not result.error for result in results)):
-        raise AsrkitError(f"No utterance could be aligned: see {out / 'failures.tsv'}.")
-    log.info(f"Aligned {aligned} of {len(results)} utterance(s). The worst fits come first in {out / 'scores.tsv'}.")
+    if not out and form not in _FORMATS_OF_MANY and (len(audio) > 1 or audio[0].is_dir()):
+        raise AsrkitError(f"--format {form} gives a file for each recording. Name a folder for them with --out.")
+    results = api.transcribe(model, audio, out, formats=form, confidences=form in ("json", "ctm"), **options)
+    failed = sum(bool(result.error) for result in results)
+    if out:
+        log.info(f"Recognised {len(results) - failed} utterance(s) into {out}.")
+    else:
+        click.echo(_as_text(results, form, audio[0]).encode(errors="replace"), nl=False)
+    if failed:
+        raise AsrkitError(f"{failed} of {len(results)} utterance(s) could not be read, for the reasons above.")
+
+
+def _as_text(results: "list[Transcript]", form: str, audio: Path) -> str:
+    from asrkit.steps.inputs import file_input
+    from asrkit.steps.mirrored import Recording, Track, Turn
+    from asrkit.steps.timed_text import format_ctm, format_json, format_recording
+
+    if form == "text":
+        return "".join(f"{result.id} {result.text}".rstrip() + "\n" for result in results if not result.error)
+    if form in _FORMATS_OF_MANY:
+        return format_json(results) if form == "json" else format_ctm(results)
+    if not results[0].seconds:
+        return ""
+    recording = Recording(audio.stem, [Track("", [Turn(file_input(audio), results[0])])])
+    return format_recording(recording, form, Path.cwd(), aligned=False)
 
 
 @click.command()
-@click.argument("model", type=FOLDER)
+@_model
+@click.argument("data", type=FOLDER)
+@click.argument("out", type=NEW_FOLDER)
+@formats_option
+@reference_option
+@_lexicon
+@language_option
+@tier_option
+@_speaker
+@_reads_audio
+def align(model: Path, data: Path, out: Path, **options: Any) -> None:
+    """Find the times of words and phones.
+
+    MODEL is `english` or a model folder. DATA is a data directory, or a folder of audio, each file beside a transcript
+    of the same name: .txt, .lab, .TextGrid, .eaf, .srt or .vtt. OUT mirrors it with a TextGrid for each recording, and
+    gets tables of words and phones and a page for review. Running again keeps the files that you corrected.
+
+    \b
+    Example: asrkit align english recordings aligned
+    """
+    from asrkit import api
+
+    report_alignment(api.align(model, data, out, **options), out, options["reference"])
+
+
+def report_alignment(results: "list[Transcript]", out: Path, reference: Path | None) -> None:
+    """Say what was written, and print the errors against any reference."""
+    from asrkit.errors import AsrkitError
+    from asrkit.progress import log
+    from asrkit.steps.alignment_files import REVIEW
+    from asrkit.steps.corrections import BOUNDARIES
+
+    if not (aligned := sum(not result.error for result in results)):
+        raise AsrkitError(f"No utterance could be aligned: see {out / 'failures.tsv'}.")
+    if stretches := [span.end - span.start for result in results for span in result.untranscribed]:
+        log.info(f"{sum(stretches):.1f} s of speech, in {len(stretches)} place(s), has no text.")
+    log.info(f"Aligned {aligned} of {len(results)} utterance(s). Open {out / REVIEW} to check the doubtful places.")
+    if reference:
+        click.echo((out / BOUNDARIES).read_bytes(), nl=False)
+
+
+@click.command()
+@_model
 @click.argument("data", type=FOLDER)
 @click.argument("out", type=NEW_FOLDER)
 @_lexicon
+@language_option
+@tier_option
 @click.option("--speaker", help="Adapt to this speaker of DATA only.")
 @_reads_audio
 def adapt(model: Path, data: Path, out: Path, **options: Any) -> None:
@@ -102,7 +160,7 @@ def adapt(model: Path, data: Path, out: Path, **options: Any) -> None:
     OUT becomes a model folder or, if DATA has several speakers, holds one for each.
 
     \b
-    Example: asrkit adapt work/an4/exp/base my-recordings my-model
+    Example: asrkit adapt english my-recordings my-model
     """
     from asrkit import api
 

@@ -15,6 +15,7 @@ from asrkit.cli.options import (
     front_end_option,
     plugin_option,
     source_option,
+    tier_option,
 )
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--allow-pipes", is_flag=True, help="Run the commands in wav.scp or feats.scp."),
         source_option,
         channel_option,
+        tier_option,
         click.option("--nj", type=click.IntRange(1), help="Threads, or a cluster's workers.  [default: the cores]"),
         click.option("--cluster", help="`local`, `slurm`, `sge` or a Dask scheduler's address."),
     ]

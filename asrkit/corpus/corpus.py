@@ -50,7 +50,7 @@ class Corpus:
         self.has_audio = self.sets["train"].utterances[0].audio is not None
 
     def _read(self, name: str, folder: Path) -> DataSet:
-        scan = scan_corpus(folder, allow_pipes=self.audio.allow_pipes, source=self.audio.source)
+        scan = scan_corpus(folder, self.audio)
         if any(fault.fatal for fault in scan.faults):
             raise_fatal(check_scan(scan, sample_rate=_LOWEST_RATE, config=self.audio, jobs=self.jobs))
         utterances = sorted(scan.utterances, key=lambda utterance: (utterance.speaker, utterance.id))

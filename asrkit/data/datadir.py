@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -37,6 +37,15 @@ class Utterance(NamedTuple):
     channel: int = 0  # that `features` were made from
 
 
+class Origin(NamedTuple):
+    """Where an utterance of a folder comes from, for outputs to mirror."""
+
+    name: str  # its recording's path in the folder, without the suffix
+    transcript: Path | None = None
+    tier: str = ""  # its speaker, if the transcript names one
+    has_speaker: bool = False  # whether a tier or a subfolder says who speaks
+
+
 class Scan(NamedTuple):
     """What could be read of a corpus, and what could not. `place(table name, key)` gives an entry's file and line."""
 
@@ -44,6 +53,7 @@ class Scan(NamedTuple):
     faults: list[Fault]
     place: Callable[[str, str], str]
     frame_shift: float = DEFAULT_FRAME_SHIFT  # of its feats.scp, in seconds
+    origins: Mapping[str, Origin] = {}  # by utterance, for a folder of audio
 
     def accept(self) -> list[Utterance]:
         """Raise the fatal faults, log the others, and return the utterances sorted by speaker and id."""

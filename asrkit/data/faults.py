@@ -53,7 +53,7 @@ def checked_lines(path: Path, faults: list[Fault], *, any_space: bool = False) -
     """
     try:
         for number, line in read_lines(path):
-            if problem := _odd_character(line, any_space):
+            if problem := odd_character(line, any_space):
                 faults.append(Fault(f"{path}:{number}: {problem}"))
             yield number, line
     except AsrkitError as error:
@@ -72,9 +72,9 @@ def keyed_lines(path: Path, faults: list[Fault]) -> Iterator[tuple[int, str, str
                         raise AsrkitError(f"{path}:{number}: {problem}")
                     line = _UNDECODED.sub("\ufffd", line)
                 elif path.suffix == ".scp" and "\0" not in line:  # A file's name may hold any kind of space.
-                    problem = _odd_character(re.split("[ \t]", line)[0], any_space=False)
+                    problem = odd_character(re.split("[ \t]", line)[0], any_space=False)
                 else:
-                    problem = _odd_character(line, any_space=True)
+                    problem = odd_character(line, any_space=True)
             fields = line.split(None, 1)
             if problem:
                 faults.append(Fault(f"{path}:{number}: {problem}", key=fields[0]))
@@ -83,7 +83,8 @@ def keyed_lines(path: Path, faults: list[Fault]) -> Iterator[tuple[int, str, str
         faults.append(Unreadable(str(error)))
 
 
-def _odd_character(line: str, any_space: bool) -> str | None:
+def odd_character(line: str, any_space: bool) -> str | None:
+    """The cause and remedy, if the line holds an invisible character."""
     if line.isprintable() or not (odd := (_ODD_AMONG_WORDS if any_space else _ODD_CHARACTER).search(line)):
         return None
     name = unicodedata.name(odd[0], "control character").lower()

@@ -46,7 +46,7 @@ def find_faults(
 
     WAV and FLAC files are not read through, unless `decode` is set.
     """
-    scan = scan_corpus(Path(path), need_text=need_text, allow_pipes=config.allow_pipes, source=config.source)
+    scan = scan_corpus(Path(path), config, need_text=need_text)
     return check_scan(scan, sample_rate=sample_rate, config=config, decode=decode, jobs=jobs)
 
 

@@ -41,6 +41,10 @@ class AudioConfig(Config, frozen=True):
         Source | None,
         Meta(description="Whether to read a data directory's wav.scp or its feats.scp. Unset: the audio, if any."),
     ] = None
+    tiers: Annotated[
+        tuple[str, ...],
+        Meta(description="Tiers of TextGrids and ELAN files to read, with * for any text. Unset: those of speech."),
+    ] = ()
 
 
 DEFAULT_AUDIO = AudioConfig()

@@ -27,6 +27,8 @@ def settings_from_flags(options: Mapping[str, Any]) -> Settings:
     for option, key in _SETTING_OF_OPTION.items():
         if (value := options.get(option)) is not None and value is not False:
             flags = merged(flags, nested(key, value))
+    if options.get("tiers"):
+        flags = merged(flags, nested("audio.tiers", list(options["tiers"])))
     if options.get("systems") is not None:
         flags["systems"] = [name.strip() for name in options["systems"].split(",")]
     for key, values in parse_sweeps(options.get("sweep", ())).items():

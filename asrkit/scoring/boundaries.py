@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrkit.data.tiers import SILENCE_LABELS
 from asrkit.lang.typed_text import fold, strip_marks
 
 TOLERANCES_MS = (10, 20, 50, 100)
-# As Kaldi, MFA, HTK, TIMIT and MAUS write them.
-SILENCES = frozenset({"", "sil", "sp", "spn", "h#", "pau", "epi", "<sil>", "<eps>", "<p:>"})
+SILENCES = SILENCE_LABELS | {"spn", "h#", "pau", "epi"}  # With spoken noise, and TIMIT's pauses.
 
 # A label, its start and its end in seconds, then anything: a `Span` or an `Interval`.
 Labelled = tuple[Any, ...]

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrkit.data.datadir import Scan, Utterance
+from msgspec import structs
+
+from asrkit.data.datadir import Origin, Scan, Utterance
 from asrkit.data.faults import MAX_LISTED, Unread, Unreadable, raise_fatal
 from asrkit.data.folder import scan_corpus, unique_id
 from asrkit.errors import AsrkitError
@@ -23,11 +25,7 @@ def read_inputs(
     items: list[InputUtterance] = []
     ids: set[str] = set()
     for path in paths:
-        if path.is_dir():
-            found = _read_directory(path, front_end, audio, uses_text)
-        else:
-            key = unique_id(path.stem, set())
-            found = [InputUtterance(Utterance(key, key, None, AudioSource(str(path)), None, key))]
+        found = _read_directory(path, front_end, audio, uses_text) if path.is_dir() else [file_input(path)]
         for item in found:
             own = item.utterance
             if own.id in ids:
@@ -40,18 +38,23 @@ def read_inputs(
     return items
 
 
+def file_input(path: Path) -> InputUtterance:
+    """An audio file as one utterance."""
+    key = unique_id(path.stem, set())
+    return InputUtterance(Utterance(key, key, None, AudioSource(str(path)), None, key), origin=Origin(path.stem))
+
+
 def _read_directory(path: Path, front_end: FrontEnd, audio: AudioConfig, uses_text: bool) -> list[InputUtterance]:
-    source = audio.source
-    if source is None and isinstance(front_end, StoredFeatures) and (path / "feats.scp").exists():
-        source = "features"
-    scan = scan_corpus(path, need_text=False, allow_pipes=audio.allow_pipes, source=source, use_text=uses_text)
+    if audio.source is None and isinstance(front_end, StoredFeatures) and (path / "feats.scp").exists():
+        audio = structs.replace(audio, source="features")
+    scan = scan_corpus(path, audio, need_text=False, use_text=uses_text)
     for fault in scan.faults:
         if isinstance(fault, Unread):
             log.warning(fault.message)
     fatal = [fault for fault in scan.faults if fault.fatal]
     errors = {fault.key: fault.message for fault in reversed(fatal)}
     items = [
-        InputUtterance(own, error=errors.get(own.id) or errors.get(own.recording))
+        InputUtterance(own, error=errors.get(own.id) or errors.get(own.recording), origin=scan.origins.get(own.id))
         for own in sorted(scan.utterances, key=lambda own: (own.speaker, own.id))
     ]
     if all(item.error for item in items) or any(isinstance(fault, Unreadable) for fault in fatal):

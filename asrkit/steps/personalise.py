@@ -28,7 +28,7 @@ MAX_SECONDS = 2 * 3600  # MLLR stops gaining after minutes.
 
 def speakers_of(items: Sequence[InputUtterance], speaker: str | None) -> dict[str, list[InputUtterance]]:
     """The items of each speaker, or of the one named. Recordings with no speaker labels are all one person's."""
-    if all(item.utterance.speaker == item.utterance.id for item in items):
+    if not any(item.has_speaker for item in items):
         name = speaker or "the speaker"
         return {name: [item.relabelled(speaker=name) for item in items]}
     speakers = defaultdict(list)

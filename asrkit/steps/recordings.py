@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrkit.data.datadir import Utterance
+from asrkit.data.datadir import Origin, Utterance
 from asrkit.decode.confidence import Token
 from asrkit.decode.pieces import Pieces, cut_at_pauses, sounding_rows
 from asrkit.errors import AsrkitError
@@ -70,6 +70,12 @@ class InputUtterance(NamedTuple):
     error: str | None = None
     levels: FrameLevels | None = None  # of its audio, if that was read
     truncated: bool = False  # whether its recording is cut short
+    origin: Origin | None = None  # if it was found in a folder, or named as a file
+
+    @property
+    def has_speaker(self) -> bool:
+        """Whether the input says who speaks. If not, the utterance or its recording stands in for the speaker."""
+        return self.origin.has_speaker if self.origin else self.utterance.speaker != self.utterance.id
 
     @property
     def clip(self) -> Clip:
