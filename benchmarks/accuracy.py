@@ -26,30 +26,32 @@ def main(work: Path, out: Path) -> None:
     pool = {item.id: item for table in corpus.glob("*/text") for item in read_data_dir(table.parent)}
     lexicon, arpa = read_lexicon(corpus / "lexicon.txt"), next(corpus.glob("lm.arpa"), None)
     heard: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for fold in range(1, json.loads((work / "results.json").read_text())["run"]["folds"] + 1):
-        test = [pool[key] for key in read_table(work / "folds" / str(fold) / "hyp" / "base.txt")]
-        tested = {item.speaker for item in test}
+    scored = [pool[key] for key in read_table(work / "hyp" / "reference")]
+    folds = json.loads((work / "results.json").read_text())["run"]["folds"]
+    for fold in range(1, folds + 1):
+        tested = set(sorted({item.speaker for item in scored})[fold - 1 :: folds])
+        test = [item for item in scored if item.speaker in tested]
         sets = {"train": [item for item in pool.values() if item.speaker not in tested], "test": test}
         for means, systems in (("utt", ("mono", "tri", "lda-mllt")), ("spk", ("sat",))):
             kaldi = Kaldi(out / f"kaldi-{means}-{fold}")
             kaldi.prepare(sets, lexicon, arpa, per_speaker=means == "spk")
             for system in systems:
                 heard[f"Kaldi {system}"] |= kaldi.hypotheses(system)
-    for name in ("base", "best", "best-adapted", "mllr-200"):
+    for name in ("base", "best", "best-adapted", "mllr-100"):
         if (path := work / "hyp" / f"{name}.txt").exists():
             heard[name] = {key: text.split() for key, text in read_table(path).items()}
 
     references, speakers = {key: pool[key].words for key in heard["base"]}, {u.id: u.speaker for u in pool.values()}
     scores = {name: score(references, words, speakers) for name, words in heard.items()}
-    for name, scored in scores.items():
-        click.echo(f"{scored} {name}")
+    for name, result in scores.items():
+        click.echo(f"{result} {name}")
     stock = min(("Kaldi mono", "Kaldi tri", "Kaldi lda-mllt"), key=lambda name: scores[name].errors)
     pairs = [
         ("base", "Kaldi mono"),
         ("best", stock),
         ("best-adapted", "Kaldi sat"),
         ("best", "base"),
-        ("best", "mllr-200"),
+        ("best", "mllr-100"),
     ]
     for ours, theirs in pairs:
         if ours in scores and theirs in scores:

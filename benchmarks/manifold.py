@@ -1,13 +1,12 @@
-"""Give Manifold HLDA its best chance, on development speakers only. Prints a Markdown table.
+"""Try Manifold HLDA with warps, noise and rooms as its environments, on development speakers. Prints a Markdown table.
 
     python benchmarks/manifold.py CORPUS NOISE... [--every N]
 
 CORPUS is a recipe's `corpus/` folder; every third speaker of its training set is held out and scored. Each NOISE is a
-recording that training never hears. Intervals are of the change from the section's first row, over speakers.
+recording that training never hears. Intervals are of the change from the first row, over speakers.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -17,10 +16,9 @@ from threadpoolctl import threadpool_limits
 from asrkit.cli import main
 from asrkit.data.datadir import read_data_dir
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
-from asrkit.features import augment
 from asrkit.features.extraction import all_features
 from asrkit.features.mfcc import MfccConfig, compute_mfcc
-from asrkit.features.perturbation import Perturbation
+from asrkit.features.perturbation import Perturbation, add_noise, reverberate, room_response
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig, AudioSource, read_audio
 from asrkit.jobs import Jobs
@@ -29,7 +27,7 @@ from asrkit.lang.lexicon import phones_of, read_lexicon
 from asrkit.lang.ngram import uniform_ngram
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import align_shard
-from asrkit.model.shards import Clip, Shard, Transforms, make_shards
+from asrkit.model.shards import Clip, make_shards
 from asrkit.model.statistics import class_stats, environment_stats
 from asrkit.model.train import TrainConfig, Training, total, train
 from asrkit.scoring import Score, compare, score
@@ -47,14 +45,14 @@ JOBS = Jobs()
 class Study:
     """Monophones on transforms of one training set."""
 
-    def __init__(self, clips: Sequence[Clip], corpus: Path, cmn: str, aligner: AcousticModel | None = None) -> None:
+    def __init__(self, clips: Sequence[Clip], corpus: Path, aligner: AcousticModel | None = None) -> None:
         self.lexicon = read_lexicon(corpus / "lexicon.txt")
         arpa = corpus / "lm.arpa"
         grammar = (
             Grammar(read_arpa(arpa, self.lexicon)) if arpa.exists() else Grammar(uniform_ngram(self.lexicon), True)
         )
         self.shards, self.speakers = make_shards(clips, self.lexicon), sorted({clip.speaker for clip in clips})
-        self.blank = AcousticModel.untrained(phones_of(self.lexicon), FeaturePipeline.deltas(13, cmn))
+        self.blank = AcousticModel.untrained(phones_of(self.lexicon), FeaturePipeline.deltas(13, "utt"))
         self.aligner = aligner or train(Training(self.blank), self.shards, None, TrainConfig(), JOBS).model
         self.alignments = JOBS.keep(align_shard, self.shards, model=self.aligner)
         self.decoder = Decoder.build(grammar, self.lexicon, self.blank)
@@ -69,14 +67,12 @@ class Study:
         groups = [(self.statistics(environment_stats, environment_of=each), q) for each in numbers]
         return estimate_hlda(self.statistics(class_stats), p, HldaConfig(), groups)
 
-    def scores(
-        self, matrix: np.ndarray, tests: Sequence[Sequence[Clip]], alter: Callable = lambda shard: shard
-    ) -> list[Score]:
+    def scores(self, matrix: np.ndarray, tests: Sequence[Sequence[Clip]]) -> list[Score]:
         blank = AcousticModel.untrained(self.blank.phones, self.blank.pipeline.then(matrix))
-        model = train(Training(blank), JOBS.keep(alter, self.shards), self.alignments, SCHEDULE, JOBS).model
+        model = train(Training(blank), self.shards, self.alignments, SCHEDULE, JOBS).model
         found = []
         for clips in tests:
-            shards = JOBS.keep(alter, make_shards(clips, {}))
+            shards = make_shards(clips, {})
             decodings = JOBS.map(decode_shard, shards, model=model, decoder=self.decoder, config=DECODE)
             heard = {
                 c.id: words
@@ -85,30 +81,6 @@ class Study:
             }
             found.append(score({c.id: c.words for c in clips}, heard, {c.id: c.speaker for c in clips}))
         return found
-
-    def shift_predictor(self, estimate: Estimate) -> Callable[[Shard], Shard]:
-        """Regress an utterance's offset in the useful rows on its mean in the environment rows, and subtract that."""
-        useful, environment = (self.blank.pipeline.then(rows) for rows in (estimate.matrix, estimate.environment))
-
-        def utterance_means(shard: Shard, frames: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(frames, shard.bounds[:-1]) / np.diff(shard.bounds)[:, None]
-
-        def inputs(shard: Shard) -> np.ndarray:
-            return np.column_stack([utterance_means(shard, shard.frames(environment)), np.ones(len(shard.clips))])
-
-        means = self.statistics(class_stats, silence=True).project(estimate.matrix).means
-        offsets = [
-            utterance_means(shard, shard.frames(useful) - means[alignment.pdfs(shard, self.blank.tree)])
-            for shard, alignment in zip(self.shards, self.alignments, strict=True)
-        ]
-        weights = np.linalg.lstsq(np.vstack([inputs(shard) for shard in self.shards]), np.vstack(offsets))[0]
-
-        def shifted(shard: Shard) -> Shard:
-            matrices = np.tile(np.eye(useful.dim, useful.dim + 1), (len(shard.clips), 1, 1))
-            matrices[:, :, -1] = -inputs(shard) @ weights
-            return replace(shard, transforms=Transforms(shard.bounds, matrices))
-
-        return shifted
 
 
 def print_section(title: str, columns: Sequence[str], rows: dict[str, list[Score]]) -> None:
@@ -140,8 +112,8 @@ def command(corpus: Path, noises: tuple[str, ...], every: int) -> None:
     rng, sounds = np.random.default_rng(0), [read_audio(AudioSource(path), RATE) for path in noises]
     conditions: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "clean": lambda x: x,
-        "real noise, 10 dB": lambda x: augment.add_noise(x, sounds[rng.integers(len(sounds))], 10, rng),
-        "synthetic room, 0.8 s": lambda x: augment.reverberate(x, augment.room_response(RATE, 0.8, 3, rng)),
+        "real noise, 10 dB": lambda x: add_noise(x, sounds[rng.integers(len(sounds))], 10, rng),
+        "synthetic room, 0.8 s": lambda x: reverberate(x, room_response(RATE, 0.8, 3, rng)),
     }
     tests = [
         [Clip.of(u.id, compute_mfcc(change(read_audio(u.audio, RATE))), u.words, u.speaker) for u in dev]
@@ -149,22 +121,9 @@ def command(corpus: Path, noises: tuple[str, ...], every: int) -> None:
     ]
     plain = copy_clips(0)
 
-    sweep: dict[str, list[Score]] = {}
-    for cmn in ("none", "utt"):
-        study = Study(plain, corpus, cmn)
-        rows = {"no transform": study.scores(np.eye(39), tests[:1])}
-        for p, q in ((36, 0), (33, 0), (36, 1), (36, 3), (33, 1), (33, 3), (33, 5), (30, 5)):
-            rows[f"p = {p}, q = {q}"] = study.scores(study.estimate(p, q).matrix, tests[:1])
-        mhlda = study.estimate(33, 3)
-        rows["p = 33, q = 3, predicted shift"] = study.scores(mhlda.matrix, tests[:1], study.shift_predictor(mhlda))
-        rows["integ"] = study.scores(np.vstack([study.estimate(36).matrix, mhlda.matrix]), tests[:1])
-        sweep = {name: sweep.get(name, []) + scores for name, scores in rows.items()}
-    print_section("Speaker as environment", ["no mean removal", "utterance mean removed"], sweep)
-
+    study = Study(plain, corpus)
     clean = study.scores(study.estimate(33).matrix, tests)
-    study = Study(
-        [*plain, *(clip for n in range(len(COPIES)) for clip in copy_clips(n + 1))], corpus, "utt", study.aligner
-    )
+    study = Study([*plain, *(clip for n in range(len(COPIES)) for clip in copy_clips(n + 1))], corpus, study.aligner)
     rows = {"HLDA, p = 33": study.scores(study.estimate(33).matrix, tests), "the same, without augmented data": clean}
     for kinds, q in (
         (["speaker"], 3),
