@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from annotated import write_textgrid
 from praatio import textgrid
 
 from asrkit import AsrkitError, Recognizer, TrainConfig, api
@@ -211,6 +212,28 @@ def test_segments_are_placed_at_their_times_with_tiers_for_overlapping_speakers(
     assert path.parent == tmp_path / "out"
     names = textgrid.openTextgrid(str(path), includeEmptyIntervals=False).tierNames
     assert names == ("ann - words", "ann - phones", "bob - words", "bob - phones")
+
+
+def test_the_commands_take_a_stereo_interview_to_textgrids_and_subtitles(asrkit, folder, said, tmp_path):
+    stereo, tiers = np.zeros((10 * RATE, 2)), {}
+    for (samples, words), speaker, start, channel in zip(said, ("ann", "bob"), (1, 2), (1, 0), strict=False):
+        stereo[start * RATE :][: len(samples), channel] = samples
+        tiers[speaker] = [(" ".join(words), start, start + len(samples) / RATE)]
+    write_textgrid(tmp_path / "in/day 1/talk.TextGrid", tiers)
+    soundfile.write(tmp_path / "in/day 1/talk.wav", stereo, RATE)
+    (alone,) = api.align(folder, [("a", api.compute_features(said[0][0], RATE), said[0][1])])
+    reference = [(word.text, word.start + 1, word.end + 1) for word in alone.words]
+    write_textgrid(tmp_path / "true/day 1/talk.TextGrid", {"ann - words": reference})
+    done = asrkit("align", folder, "in", "out", "--reference", "true", "--format", "TextGrid", cwd=tmp_path)
+    _, pairs, mean_ms, *_ = done.stdout.splitlines()[1].split()
+    assert int(pairs) == len(reference) and float(mean_ms) < 20
+    grid = textgrid.openTextgrid(str(tmp_path / "out/day 1/talk.TextGrid"), includeEmptyIntervals=False)
+    assert tuple(entry.label for entry in grid.getTier("bob - words").entries) == said[1][1]
+
+    printed = asrkit("transcribe", folder, "in/day 1/talk.wav", "--format", "srt", cwd=tmp_path).stdout
+    api.transcribe(folder, tmp_path / "in", tmp_path / "heard", formats="srt")
+    assert (tmp_path / "heard/day 1/talk.srt").read_text() == printed and said[1][1][0] in printed
+    assert "--out" in asrkit("transcribe", folder, "in", "--format", "srt", cwd=tmp_path, ok=False).stderr
 
 
 def test_file_names_are_distinct_and_stay_in_their_folder():

@@ -86,12 +86,11 @@ class _FolderScanner:
         return Scan(self.utterances, self.faults, place, origins=self.origins)
 
     def _name_what_is_unread(self) -> None:
-        if self.passed_over:
-            (unused, used), others = self.passed_over[0], len(self.passed_over) - 1
+        for unused, used in self.passed_over[:_MAX_NAMED]:
             message = f"{unused}: not used, as {used.name} is the transcript. Move the one that you do not want."
-            if others:
-                message += f" {others} more are passed over in this way."
             self.faults.append(Unread(message, fatal=False))
+        if (others := len(self.passed_over) - _MAX_NAMED) > 0:
+            self.faults.append(Unread(f"{self.path}: {others} more transcript(s) are passed over so.", fatal=False))
         if self.used_tiers and self.unused_tiers and not self.config.tiers:
             message = (
                 f"{self.path}: reading the tiers {_listed(self.used_tiers)}, and not {_listed(self.unused_tiers)}."

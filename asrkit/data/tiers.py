@@ -18,11 +18,11 @@ SILENCE_LABELS = frozenset({"", "sil", "sp", "<sil>", "<eps>", "<p:>"})  # As Ka
 # Words in a tier's name, as Praat's users, ELAN, Toolbox, FLEx and MAUS have them. An earlier level wins.
 _LEVEL_NAMES: dict[Level, str] = {
     "other": r"comments?|notes?|remarks?|translations?|transl|gloss(es)?|gls|segnum|morph(eme)?s?|"
-    r"syllables?|syll|tones|breaks|misc|noises?|events?|gestures?|silences|kan-mau|(?-i:ft|ref|pos)",
+    r"syllables?|syll|tones|breaks|misc|noises?|events?|gestures?|kan-mau|(?-i:ft|ref|pos)",
     "phones": r"phones?|phonemes?|phonetic|phon|^mau$",
     "words": r"words?|ort-mau",
     "utterances": r"utterances?|utts?|sentences?|phrases?|trans|transcripts?|transcriptions?|te?xt|tx|speech|"
-    r"ortho(graphy|graphic)?|ipus?|turns?|default|tier ?\d*|segments?|speaker$",
+    r"ortho(graphy|graphic)?|silences|ipus?|turns?|default|tier ?\d*|segments?|speaker$",
 }
 _LEVEL_PATTERNS = {
     level: re.compile(rf"(?<![^\W_])({names})(?![^\W_])", re.IGNORECASE) for level, names in _LEVEL_NAMES.items()
@@ -44,7 +44,7 @@ def level_of(tier: Tier) -> Level:
     elif tier.name == tier.participant:
         return "utterances"
     else:
-        level = _named_level(tier) or "utterances"
+        level = named_level(tier) or "utterances"
     intervals = tier.intervals
     if level != "utterances" or len(intervals) < _MIN_INTERVALS or any(" " in each.text for each in intervals):
         return level
@@ -56,7 +56,8 @@ def level_of(tier: Tier) -> Level:
     return "words" if seconds < _MAX_WORD_SECONDS else level
 
 
-def _named_level(tier: Tier) -> Level | None:
+def named_level(tier: Tier) -> Level | None:
+    """What the tier's name says that it holds, if anything."""
     return next((level for level, pattern in _LEVEL_PATTERNS.items() if pattern.search(tier.name)), None)
 
 
@@ -99,7 +100,7 @@ def _depends(tier: Tier, tiers: Sequence[Tier]) -> bool:
     if tier.parent is None:
         return False
     has_spoken_parent = any(other.name == tier.parent and level_of(other) != "other" for other in tiers)
-    return has_spoken_parent or _named_level(tier) != "utterances"
+    return has_spoken_parent or named_level(tier) != "utterances"
 
 
 def _copies(tier: Tier, original: Tier) -> bool:
@@ -112,22 +113,23 @@ def _copies(tier: Tier, original: Tier) -> bool:
 
 def _divides(words: Tier, utterances: Tier) -> bool:
     """Whether these are the words of those utterances."""
-    if _named_level(words) == "words" and speaker_of(words) not in ("", speaker_of(utterances)):
+    if named_level(words) == "words" and speaker_of(words) not in ("", speaker_of(utterances)):
         return False
     starts = [each.start for each in utterances.intervals]
     inside = 0
     for text, start, end in words.intervals:
         around = utterances.intervals[max(bisect_right(starts, (start + end) / 2) - 1, 0)]
         is_within = around.start <= (start + end) / 2 <= around.end
-        inside += is_within and (_named_level(words) == "words" or text.casefold() in around.text.casefold())
+        inside += is_within and (named_level(words) == "words" or text.casefold() in around.text.casefold())
     return inside >= _MOST * len(spoken_intervals(words))
 
 
 def spoken_intervals(tier: Tier) -> list[Interval]:
     """The intervals, less those that stand for a pause."""
-    return [
-        each for each in tier.intervals if each.text.lower() not in SILENCE_LABELS and any(map(str.isalnum, each.text))
-    ]
+    pauses = SILENCE_LABELS
+    if tier.name == "silences":  # Praat's own segmentation, into which people type their text.
+        pauses |= {"silent", "sounding"}
+    return [each for each in tier.intervals if each.text.lower() not in pauses and any(map(str.isalnum, each.text))]
 
 
 def joined_with_slack(intervals: Sequence[Interval], seconds: float) -> list[Interval]:

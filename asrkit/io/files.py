@@ -66,6 +66,8 @@ def format_tsv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Tab-separated text with a header."""
 
     def cell(value: object) -> str:
+        if isinstance(value, int | float) or value in ("@", "@:", "@U", "@@"):  # SAMPA's vowels are no formulas.
+            return str(value)
         text = re.sub(r"[\t\r\n\udc80-\udcff]", " ", str(value))
         # An apostrophe in front stops a spreadsheet from taking a user's text for a formula or a quoted cell.
         return f"'{text}" if isinstance(value, str) and text.startswith(tuple('=+-@"')) else text

@@ -13,7 +13,7 @@ from asrkit.progress import log
 from asrkit.steps.alignment_tables import TABLES, format_guesses, format_tables
 from asrkit.steps.corrections import BOUNDARIES, BOUNDARIES_BY_FILE, find_references, score_boundaries, with_corrections
 from asrkit.steps.doubtful_places import format_review
-from asrkit.steps.mirrored import Recording, group_recordings, recording_names
+from asrkit.steps.mirrored import Recording, group_recordings, recording_names, without_others_speech
 from asrkit.steps.recordings import InputUtterance, Transcript
 from asrkit.steps.timed_text import SUFFIXES, format_recording, suffix_of
 
@@ -99,7 +99,7 @@ class AlignmentFolder(MirroredFolder):
 
     def write(self, results: Sequence[Transcript], audio: AudioConfig) -> list[Transcript]:
         """Write everything, remove what no longer applies, and return the results with the user's corrections."""
-        recordings = group_recordings(self.items, results, self.names)
+        recordings = list(map(without_others_speech, group_recordings(self.items, results, self.names)))
         texts = score_boundaries(recordings, self.references) if self.references else {}
         edited = self.edited_files()
         corrected = self._corrected(recordings, set(edited))

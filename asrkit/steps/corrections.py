@@ -10,7 +10,7 @@ from pathlib import Path
 
 from asrkit.data.annotations import TIER_SUFFIXES, Interval, read_tiers
 from asrkit.data.folder_files import walk
-from asrkit.data.tiers import SILENCE_LABELS, level_of, speaker_of
+from asrkit.data.tiers import SILENCE_LABELS, level_of, named_level, speaker_of
 from asrkit.errors import AsrkitError
 from asrkit.io.files import format_tsv
 from asrkit.progress import log
@@ -32,6 +32,8 @@ def _read_aligned(path: Path, recording: Recording) -> AlignedTiers:
     """A file's word and phone tiers. Where it or the recording has one speaker, names need not agree."""
     audio_name = Path(recording.audio.path).name if recording.audio else ""
     tiers = [tier for tier in read_tiers(path, [], audio_name) if level_of(tier) in _UNITS]
+    named = {named_level(tier) for tier in tiers}  # Beside `phones`, a tier that only looks like it is something else.
+    tiers = [tier for tier in tiers if named_level(tier) in _UNITS or level_of(tier) not in named]
     if not tiers:
         raise AsrkitError(f"{path}: has no tier of words or phones. Name them `words` and `phones`.")
     names = {track.name.casefold(): track.name for track in recording.tracks}
@@ -152,7 +154,8 @@ def _errors(recording: Recording, path: Path) -> dict[str, BoundaryErrors]:
     for (name, unit), intervals in _read_aligned(path, recording).items():
         if name not in tracks:
             known = ", ".join(track.name or "one without a name" for track in recording.tracks)
-            raise AsrkitError(f"{path}: has the speaker {name}, and the recording has {known}. Rename its tiers.")
+            log.warning(f"{path}: the {unit} of {name} are not scored, as the speakers are {known}. Rename the tier.")
+            continue
         spans = [span for turn in tracks[name] for span in getattr(turn.result, unit)]
         parts[unit].append(boundary_errors(intervals, spans))
     return {unit: pool_errors(own) for unit, own in parts.items()}

@@ -16,7 +16,7 @@ from asrkit.steps.recordings import Span
 
 _MAX_WORST, _MAX_OTHERS, _MAX_FAILURES = 30, 10, 20
 _MIN_FOR_A_RECORDING = 3  # One wrong transcript must not fill the page.
-_CONTEXT_SECONDS, _MAX_SECONDS = 0.7, 3.0
+_CONTEXT_SECONDS, _MAX_SECONDS = 0.5, 3.0
 _READING_SECONDS = 10.0  # After this, places get no sound, as long compressed recordings may need decoding again.
 
 

@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from asrkit.io.audio import AudioSource
 from asrkit.steps.recordings import InputUtterance, Transcript
@@ -57,6 +60,25 @@ class Recording(NamedTuple):
     @property
     def audio(self) -> AudioSource | None:
         return self.turns[0].given.utterance.audio
+
+
+def without_others_speech(recording: Recording) -> Recording:
+    """Speech that one utterance lacks is not untranscribed if most of it lies in another, such as the next turn."""
+    if not any(turn.result.untranscribed for turn in recording.turns):
+        return recording
+    spoken = [turn for turn in recording.turns if turn.result.words]
+    starts, ends = np.array([turn.extent for turn in spoken]).reshape(-1, 2).T
+    ids = np.array([turn.result.id for turn in spoken], str)
+
+    def own(turn: Turn) -> Turn:
+        stretches = []
+        for span in turn.result.untranscribed:
+            overlaps = (np.minimum(ends, span.end) - np.maximum(starts, span.start)).clip(0)
+            if 2 * overlaps[ids != turn.result.id].sum() < span.end - span.start:
+                stretches.append(span)
+        return Turn(turn.given, replace(turn.result, untranscribed=tuple(stretches)))
+
+    return recording._replace(tracks=[Track(name, list(map(own, turns))) for name, turns in recording.tracks])
 
 
 def file_names(ids: Iterable[str]) -> dict[str, str]:
