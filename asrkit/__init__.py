@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from asrkit.api.training import preset, run_experiment, train
     from asrkit.decode.decoder import DecodeConfig
     from asrkit.errors import AsrkitError
+    from asrkit.features.encoder import EncoderFrontEnd
     from asrkit.features.front_end import FrontEnd, StoredFeatures
     from asrkit.features.mfcc import MfccConfig
     from asrkit.features.perturbation import Perturbation
@@ -29,6 +30,7 @@ _NAMES_BY_MODULE = {
     "api.training": "preset run_experiment train",
     "decode.decoder": "DecodeConfig",
     "errors": "AsrkitError",
+    "features.encoder": "EncoderFrontEnd",
     "features.front_end": "FrontEnd StoredFeatures",
     "features.mfcc": "MfccConfig",
     "features.perturbation": "Perturbation",

@@ -2,7 +2,10 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -13,9 +16,9 @@ from asrkit.features.front_end import FrontEnd
 from asrkit.features.perturbation import UNPERTURBED, Perturbation, perturb
 from asrkit.io.audio import AudioConfig, read_audio
 from asrkit.jobs import Jobs
-from asrkit.progress import progress
+from asrkit.progress import log, progress
 
-_BATCH = 32
+_BATCH_COLUMNS = 32 * 13  # Utterances times their dimension, so that wide frames come in small batches.
 
 
 def batch_features(
@@ -53,6 +56,42 @@ def all_features(
     seed: int = 0,
 ) -> Iterator[np.ndarray]:
     """`batch_features` of any number of utterances, in order, holding few at once."""
-    batches = [utterances[first : first + _BATCH] for first in range(0, len(utterances), _BATCH)]
+    size = max(1, _BATCH_COLUMNS // front_end.dim)
+    batches = [utterances[first : first + size] for first in range(0, len(utterances), size)]
     results = jobs.map(batch_features, batches, front_end=front_end, audio=audio, perturbation=perturbation, seed=seed)
     return chain.from_iterable(progress(results, "features", len(batches)))
+
+
+def resumable_features(
+    checkpoint: Path,
+    utterances: Sequence[Utterance],
+    front_end: FrontEnd,
+    audio: AudioConfig,
+    jobs: Jobs,
+    perturbation: Perturbation = UNPERTURBED,
+    seed: int = 0,
+) -> Iterator[np.ndarray]:
+    """`all_features`. A costly front end's also go to `checkpoint`, from which an equal call goes on after a kill."""
+    if not front_end.is_costly:
+        yield from all_features(utterances, front_end, audio, jobs, perturbation, seed)
+        return
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    with checkpoint.open("a+b") as stream:
+        done = end = stream.seek(0)
+        for matrix in _whole_matrices(stream):
+            done, end = done + 1, stream.tell()
+            yield matrix
+        stream.truncate(end)
+        if done:
+            log.info(f"Resuming after {done} of {len(utterances)} utterances")
+        for matrix in all_features(utterances[done:], front_end, audio, jobs, perturbation, seed):
+            np.save(stream, matrix)
+            stream.flush()
+            yield matrix
+
+
+def _whole_matrices(stream: IO[bytes]) -> Iterator[np.ndarray]:
+    """Those before the end, or before one that a kill cut short."""
+    with suppress(EOFError, ValueError):
+        while True:
+            yield np.lib.format.read_array(stream)

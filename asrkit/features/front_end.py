@@ -18,6 +18,7 @@ class FrontEnd:
     __slots__ = ()
     kind: ClassVar[str] = "custom"
     starts_with_loudness: ClassVar[bool] = False  # Whether column 0 is log energy, or like it.
+    is_costly: ClassVar[bool] = False  # Whether extraction is worth a checkpoint, to resume from after a kill.
     dim: int
     sample_rate: int = 16000
     frame_shift: float = 0.01
@@ -43,6 +44,10 @@ class FrontEnd:
 
     def warped(self, factor: float) -> "FrontEnd | None":
         """This front end for a vocal tract of another length, or None if it cannot warp frequencies."""
+        return None
+
+    def aligning_front_end(self) -> "FrontEnd | None":
+        """Another front end with the same frames, on which the flat start is made in place of this one."""
         return None
 
     def description(self) -> dict[str, Any]:

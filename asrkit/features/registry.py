@@ -8,6 +8,7 @@ import numpy as np
 
 from asrkit.config import MAX_DIM
 from asrkit.errors import AsrkitError
+from asrkit.features.encoder import EncoderFrontEnd
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 
@@ -21,10 +22,8 @@ def register_front_end(front_end: FrontEnd) -> None:
     _registered[front_end.name] = front_end
 
 
-def registered_front_end(name: str) -> FrontEnd:
-    if name not in _registered:
-        raise AsrkitError(f"There is no front end `{name}`. Give mfcc, or name the file that has it with --plugin.")
-    return _registered[name]
+def registered_front_end(name: str) -> FrontEnd | None:
+    return _registered.get(name)
 
 
 class UnregisteredFrontEnd(msgspec.Struct, FrontEnd, frozen=True):
@@ -51,6 +50,8 @@ def load_front_end(description: Mapping[str, Any], arrays: Mapping[str, np.ndarr
         return msgspec.convert(fields, MfccConfig)
     if kind == StoredFeatures.kind:
         return msgspec.convert(fields, StoredFeatures)
+    if kind == EncoderFrontEnd.kind:
+        return EncoderFrontEnd.load(fields, arrays)
     if kind != FrontEnd.kind:
         raise msgspec.ValidationError(f"there is no kind of front end `{kind}`")
     described = msgspec.convert(fields, UnregisteredFrontEnd)
