@@ -45,13 +45,16 @@ def train(
     *,
     lm: StrPath | None = None,
     settings: GivenSettings = None,
-    front_end: FrontEnd | None = MfccConfig(),
+    front_end: FrontEnd | StrPath | None = MfccConfig(),
     nj: int | None = None,
 ) -> Recognizer:
     """Train on a data directory, a folder of audio, or examples. With no lexicon, letters are the phones.
 
-    For examples, `front_end` is what made their features, or None if they are your own.
+    For audio, `front_end` may name a pretrained encoder. For examples it is what made their features, or None if they
+    are your own.
     """
+    if isinstance(front_end, str | PathLike):
+        settings, front_end = structs.replace(_settings(settings), front_end=os.fspath(front_end)), None
     with tempfile.TemporaryDirectory() as scratch, one_blas_thread():
         if isinstance(lexicon, Mapping):
             write_text(Path(scratch, "lexicon.txt"), "".join(f"{word}\t{phones}\n" for word, phones in lexicon.items()))

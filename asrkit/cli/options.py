@@ -20,7 +20,9 @@ plugin_option = click.option(
     help="A Python file of yours to run first, which registers transforms or front ends.",
 )
 config_option = click.option("--config", "configs", type=FILE, multiple=True, help="TOML settings; later files win.")
-front_end_option = click.option("--front-end", help="What turns audio into frames.  [default: mfcc]")
+front_end_option = click.option(
+    "--front-end", metavar="MODEL", help="An encoder's Hugging Face name or folder.  [default: mfcc]"
+)
 channel_option = click.option(
     "--channel", type=click.IntRange(min=0), help="Of audio with several, from 0.  [default: the first with speech]"
 )

@@ -54,7 +54,7 @@ class Corpus:
         if any(fault.fatal for fault in scan.faults):
             raise_fatal(check_scan(scan, sample_rate=_LOWEST_RATE, config=self.audio, jobs=self.jobs))
         utterances = sorted(scan.utterances, key=lambda utterance: (utterance.speaker, utterance.id))
-        return DataSet(name, scan, utterances, digest([_source_stamp(utterance) for utterance in utterances]))
+        return DataSet(name, scan, utterances, digest([source_stamp(utterance) for utterance in utterances]))
 
     def check(self, name: str, sample_rate: int, is_training: bool) -> None:
         """Refuse a set's faults, name what will not be read, and write a clean copy of its tables to data/<name>."""
@@ -117,7 +117,7 @@ class Corpus:
         return self.work.shared_step("data/dimension", train.key, make).value
 
 
-def _source_stamp(utterance: Utterance) -> object:
+def source_stamp(utterance: Utterance) -> object:
     """What would show that an utterance's audio or features changed. A command is known by its text and its files."""
     source = utterance.audio.path if utterance.audio else utterance.features or ""
     words = [source]

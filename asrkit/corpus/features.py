@@ -1,16 +1,29 @@
 """A corpus's features, computed once for each front end and perturbation, and kept in the work folder."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from asrkit.corpus.corpus import Corpus
 from asrkit.corpus.feature_archive import write_features
 from asrkit.errors import AsrkitError
-from asrkit.features.extraction import all_features
+from asrkit.features.encoder import EncoderFrontEnd, joined
+from asrkit.features.extraction import resumable_features
 from asrkit.features.front_end import FrontEnd
 from asrkit.features.perturbation import UNPERTURBED, Perturbation
+from asrkit.io.archives import read_matrices
 from asrkit.progress import log
 from asrkit.workdir.digests import digest, object_digest
 from asrkit.workdir.steps import StepResult
+
+
+class _Group(NamedTuple):
+    members: dict[str, EncoderFrontEnd]  # by key
+    joint: EncoderFrontEnd
 
 
 class FeatureStore:
@@ -19,6 +32,7 @@ class FeatureStore:
     def __init__(self, corpus: Corpus, main: FrontEnd) -> None:
         self.corpus, self.main = corpus, main
         self._keys: dict[int, tuple[FrontEnd, str]] = {}
+        self._groups: list[_Group] = []
 
     def front_end_key(self, front_end: FrontEnd) -> str:
         """A front end's digest, taken once, before any use can change what it holds."""
@@ -36,16 +50,59 @@ class FeatureStore:
                 f"{corpus.files.sets[name]}: frames are {data.scan.frame_shift:g} s apart, and the training data's "
                 f"{front_end.frame_shift:g} s. Extract both in one way, and give each its `frame_shift` file."
             )
-        seed = seed if perturbation.is_random else 0
+        seed, key = seed if perturbation.is_random else 0, self.front_end_key(front_end)
+        for group in self._groups:
+            if key in group.members:
+                return self._from_one_pass(name, group, perturbation, seed)[key]
+        return self._archive(name, front_end, perturbation, seed)
+
+    def share_encoders(self, front_ends: Iterable[FrontEnd]) -> None:
+        """Let those that differ only in their layers and reduction, as folds' do, share one pass of their encoder."""
+        alike: defaultdict[object, dict[str, EncoderFrontEnd]] = defaultdict(dict)
+        for each in front_ends:
+            if isinstance(each, EncoderFrontEnd) and each.projection is not None:
+                alike[each.name, each.revision, each.sample_rate][self.front_end_key(each)] = each
+        self._groups = [_Group(own, joined([*own.values()])) for own in alike.values() if len(own) > 1]
+
+    def _from_one_pass(self, name: str, group: _Group, perturbation: Perturbation, seed: int) -> dict[str, StepResult]:
+        def columns(begin: int, end: int) -> Iterator[np.ndarray]:
+            archive = self._archive(name, group.joint, perturbation, seed).folder / "feats.ark"
+            return (matrix[:, begin:end] for _, matrix in read_matrices(archive))
+
+        results, begin = {}, 0
+        for key, member in group.members.items():
+            results[key] = self._archive(name, member, perturbation, seed, partial(columns, begin, begin + member.dim))
+            begin += member.dim
+        self.corpus.work.discard(f"{self._place(name, group.joint, perturbation, seed)}/feats")
+        return results
+
+    def _place(self, name: str, front_end: FrontEnd, perturbation: Perturbation, seed: int) -> str:
         place = f"data/{name}"
         if self.front_end_key(front_end) != self.front_end_key(self.main):
             place += f"@{front_end.kind}-{digest([front_end.name, front_end.description()])[:6]}"
         if perturbation != UNPERTURBED:
             place += f"~{digest([perturbation, seed])[:6]}"
+        return place
+
+    def _archive(
+        self,
+        name: str,
+        front_end: FrontEnd,
+        perturbation: Perturbation,
+        seed: int,
+        read: Callable[[], Iterator[np.ndarray]] | None = None,
+    ) -> StepResult:
+        """The step that computes the features, unless `read` can give them."""
+        corpus, data, place = self.corpus, self.corpus.sets[name], self._place(name, front_end, perturbation, seed)
 
         def make(folder: Path) -> tuple[int, list[int], list[int]]:
-            log.info(f"Computing features of {place}")
-            matrices = all_features(data.utterances, front_end, corpus.audio, corpus.jobs, perturbation, seed)
+            if read:
+                matrices = read()
+            else:
+                log.info(f"Computing features of {place}")
+                matrices = resumable_features(
+                    folder / "checkpoint", data.utterances, front_end, corpus.audio, corpus.jobs, perturbation, seed
+                )
             dim, lengths, offsets = write_features(data.utterances, matrices, folder, corpus.work.root / place)
             if dim not in (0, front_end.dim):
                 raise AsrkitError(

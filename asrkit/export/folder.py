@@ -23,6 +23,7 @@ from asrkit.recognizer import Recognizer
 
 SCRIPT_TEMPLATE = Path(__file__).with_name("decode.sh")
 _KALDI_MAX_ACTIVE = 7000  # The default of steps/decode.sh.
+_HOW_TO_GET_FEATURES = "Give Kaldi a feats.scp: your own, or from `asrkit features --front-end MODEL_FOLDER`."
 
 
 def export_obstacle(recognizer: Recognizer) -> str | None:
@@ -58,7 +59,7 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
         log.info(f"{name} has a singular covariance. {REDUNDANT_ROWS} Its decode.config and final.mat.config do.")
     write_text(folder / "frame_shift", f"{front_end.frame_shift:g}\n")
     if not isinstance(front_end, MfccConfig):
-        log.info(f"{name} was not trained on MFCCs, so it has no mfcc.conf. Give Kaldi its features as a feats.scp.")
+        log.info(f"{name} was not trained on MFCCs, so it has no mfcc.conf. {_HOW_TO_GET_FEATURES}")
     else:
         write_text(folder / "mfcc.conf", kaldi_mfcc_conf(front_end))
         if front_end.backend != "kaldi":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from asrkit.features.encoder import EncoderFrontEnd
 from asrkit.io.files import write_text
 from asrkit.progress import log
 from asrkit.recipe.experiment import Experiment
@@ -33,6 +34,11 @@ class RunRecord(NamedTuple):
     caveats: list[Caveat]
 
 
+def _without_folders(front_end: str) -> str:
+    """Results are for sharing, so a local encoder goes by its folder's name."""
+    return Path(front_end).resolve().name if Path(front_end).is_dir() else front_end
+
+
 def _details(experiment: Experiment, name: str) -> dict[str, Any]:
     """The choices that were made for a system."""
     system, chosen = experiment.tuned(name)
@@ -41,6 +47,8 @@ def _details(experiment: Experiment, name: str) -> dict[str, Any]:
     front_end = experiment.builder.front_end(system)
     if front_end != experiment.settings.mfcc:
         details["front_end"] = front_end.description()
+        if isinstance(front_end, EncoderFrontEnd):
+            details["front_end"] = front_end.description() | {"name": _without_folders(front_end.name)}
     if system.mllr and system.mllr.words:
         used = [len(each.words) for each in experiment.test.enrolment_plan(system, system.mllr.words).enrolments]
         details |= {
@@ -138,7 +146,7 @@ def write_results(grid: Grid, names: list[str], record: RunRecord) -> None:
             "seed": settings.seed,
             "seeds": settings.seeds,
             "command": record.command,
-            "settings": msgspec.to_builtins(settings),
+            "settings": msgspec.to_builtins(settings) | {"front_end": _without_folders(settings.front_end)},
             "stage_seconds": {f"{n}: {record.stages[n]}": time for n, time in sorted(work.stage_seconds.items())},
         }
         results = build_results(run, runs, references, speakers, extras)

@@ -9,6 +9,7 @@ from asrkit.corpus.corpus import Corpus
 from asrkit.corpus.features import FeatureStore
 from asrkit.corpus.speech import Subset
 from asrkit.errors import AsrkitError
+from asrkit.features.encoder import unload_encoders
 from asrkit.jobs import Jobs
 from asrkit.progress import log
 from asrkit.recipe.export import export_system
@@ -23,6 +24,7 @@ from asrkit.systems.names import check_own_names, expand_names, named_system
 from asrkit.systems.system import AverageWith, System
 from asrkit.systems.tuning import alternative_of
 from asrkit.training.alignment import check_alignment
+from asrkit.training.layer_choice import discard_sample_states
 from asrkit.workdir.steps import WorkDir
 
 STAGES = (
@@ -107,10 +109,17 @@ class Recipe:
 
     def _compute_features(self) -> None:
         whole = Subset({name: data.utterances for name, data in self.corpus.sets.items()})
-        for experiment in self.grid:
-            for system in [experiment.base(), *map(experiment.system, self.names)]:
-                for name in whole.parts:
-                    self.store.features(name, experiment.builder.front_end(system))
+        front_ends = [
+            experiment.builder.front_end(system)
+            for experiment in self.grid
+            for system in [experiment.base(), *map(experiment.system, self.names)]
+        ]
+        discard_sample_states(self.work)
+        self.store.share_encoders(front_ends)
+        for front_end in front_ends:
+            for name in whole.parts:
+                self.store.features(name, front_end)
+        unload_encoders()
         store_deltas(self.grid.firsts[0])
         for experiment in self.grid.firsts:
             refuse_tuning_on_test(experiment, by_sound=True)

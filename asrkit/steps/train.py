@@ -20,6 +20,7 @@ from asrkit.systems.settings import SystemSettings
 from asrkit.systems.system import System
 from asrkit.systems.tuning import Tuner
 from asrkit.training.alignment import check_alignment
+from asrkit.training.layer_choice import discard_sample_states
 from asrkit.training.training_set import Workspace
 from asrkit.workdir.steps import WorkDir
 
@@ -48,6 +49,7 @@ def train_system(
         if isinstance(system, str):
             system = named_system(system, settings, lambda own: find_front_end(own, tuner))
         system = replace(system, front_end=system.front_end or find_front_end(settings, tuner))
+        discard_sample_states(corpus.work)
         monophones = tuner.sized(system).flat_start()
         tuner.dev.labeller = monophones
         check_alignment(tuner.final.aligned(monophones, monophones), "train/base")

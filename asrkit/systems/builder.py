@@ -88,21 +88,24 @@ class Builder:
         return FeaturePipeline.spliced(front_end.dim, system.context, system.cmn)
 
     def aligned(self, system: System, aligner: System) -> AlignedSet:
-        """A system's training set, as the aligner labels it."""
-        data, model = self.training_set(system), self.model(aligner)
+        """A system's training set, on the aligner's front end, as the aligner labels it."""
+        data, model = self.training_set(replace(system, front_end=self.front_end(aligner))), self.model(aligner)
         if any(each.adapts_frames for each in aligner.refinements):
             return align_adapted(data, model, aligner.train.beam)
         return align(data, model, aligner.train.beam)
 
     def _start(self, system: System) -> AlignedSet:
         assert system.align_from, "Only a flat start has no aligner."
-        return self.aligned(system, system.align_from)
+        return self.aligned(system, system.align_from)._replace(data=self.training_set(system))
 
     def tree(self, system: System, most_pdfs: int | None = None) -> Tree:
         if not system.tree:
             return Tree.monophone(len(self.vocabulary.phones))
         pdfs = min(system.tree.pdfs, most_pdfs or system.tree.pdfs)
-        return grow_tree(self._start(system), pdfs, system.tree.min_frames, self.config.unit == "word")
+        assert system.align_from, "A tree needs an alignment."
+        return grow_tree(
+            self.aligned(system, system.align_from), pdfs, system.tree.min_frames, self.config.unit == "word"
+        )
 
     def transform(self, system: System) -> SystemTransform:
         pipeline = self.input_pipeline(system)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from asrkit.features.encoder import EncoderFrontEnd
 from asrkit.features.front_end import FrontEnd
 from asrkit.systems.settings import SystemSettings
 from asrkit.systems.system import AverageWith, Mmi, Sat, System, TreeConfig, WholeWords
@@ -27,7 +28,7 @@ class Presets:
 
     def base(self) -> System:
         settings = self.settings
-        return System(
+        base = System(
             "base",
             self.front_end,
             settings.cmn,
@@ -37,9 +38,14 @@ class Presets:
             phone_decode=settings.phone_decode,
             tune_weights=settings.tune_weights,
         )
+        if self.front_end and (aligning := self.front_end.aligning_front_end()):
+            return replace(
+                base, align_from=replace(base, name=f"base-{aligning.name}", front_end=aligning, deltas=None)
+            )
+        return base
 
     def _from_base(self, name: str) -> System:
-        return replace(self.base(), name=name, align_from=self.base())
+        return replace(self.base(), name=name, align_from=self.base().flat_start())
 
     def base_wide(self) -> System:
         """As many means and variances as `integ` has."""
@@ -57,6 +63,7 @@ class Presets:
     def best(self) -> System:
         """Tied states on spliced LDA+MLLT, from augmented speech, with phone durations and boosted MMI."""
         settings, config = self.settings, self.settings.best
+        is_encoder = isinstance(self.front_end, EncoderFrontEnd)
         return replace(
             self._from_base("best"),
             cmn="none" if settings.cmn == "none" else "utt",
@@ -65,7 +72,7 @@ class Presets:
             transform_silence=settings.transforms.silence,
             tree=self._tree(),
             train=structs.replace(settings.tied.train, mixtures=config.mixtures),
-            copies=settings.copies,
+            copies=() if is_encoder and not settings.encoder.augment else settings.copies,
             durations=True,
             refinements=(Mmi(settings.mmi),),
             alternatives=config.alternatives,

@@ -10,6 +10,7 @@ from asrkit.config import Config
 from asrkit.corpus.config import CorpusConfig
 from asrkit.decode.decoder import DecodeConfig
 from asrkit.decode.mmi import MmiConfig
+from asrkit.features.encoder import EncoderConfig
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.perturbation import Perturbation
 from asrkit.features.pipeline import Cmn
@@ -77,7 +78,9 @@ class BestConfig(Config, frozen=True):
 class SystemSettings(Config, frozen=True):
     """What a preset reads. A table under `system` defines a system by its changes to these."""
 
-    front_end: Annotated[str, Meta(description="`mfcc`, or the name of a front end from --plugin.")] = "mfcc"
+    front_end: Annotated[
+        str, Meta(description="`mfcc`; an encoder's name on Hugging Face, or its folder; or a front end from --plugin.")
+    ] = "mfcc"
     cmn: Annotated[Cmn, Meta(description="Remove the mean of each utterance, of each speaker, or not at all.")] = "utt"
     copies: Annotated[tuple[Perturbation, ...], Meta(description="Augmented copies of the training audio.")] = (
         Perturbation(speed=0.9),
@@ -91,6 +94,7 @@ class SystemSettings(Config, frozen=True):
     ] = {}  # noqa: RUF012  msgspec copies it.
     corpus: CorpusConfig = CorpusConfig()
     mfcc: MfccConfig = MfccConfig()
+    encoder: EncoderConfig = EncoderConfig()
     train: TrainConfig = TrainConfig()
     transforms: TransformsConfig = TransformsConfig()
     hlda: HldaConfig = HldaConfig()

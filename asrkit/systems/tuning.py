@@ -82,7 +82,8 @@ class Tuner:
         if not aligner and (system.transform or system.tree or system.context or system.copies):
             aligner = System("base", cmn=system.cmn, deltas=system.deltas, tune_weights=system.tune_weights)
         if aligner:
-            aligner = replace(aligner, front_end=front_end)
+            aligning = None if aligner.align_from else front_end.aligning_front_end()
+            aligner = replace(aligner, front_end=aligning or front_end)
             needs_tuning = aligner.alternatives or aligner.refinements
             system = replace(system, align_from=self.tune(aligner).system if needs_tuning else self.sized(aligner))
         if system.transform:
@@ -149,6 +150,8 @@ class Tuner:
             return system
         judged = system
         while judged.align_from and not any(each.tree or each.context for each in (judged, judged.align_from)):
+            if self.final.front_end(judged.align_from) != self.final.front_end(judged):
+                break
             judged = judged.align_from
 
         def error_rate(config: DecodeConfig) -> float:

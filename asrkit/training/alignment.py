@@ -14,6 +14,7 @@ from asrkit.model.shards import Shard
 from asrkit.progress import log
 from asrkit.training.training_set import TrainedModel, TrainingSet
 from asrkit.tree.tree import LABELS_PER_PHONE
+from asrkit.workdir.digests import digest
 from asrkit.workdir.steps import StepResult
 
 _FILE = "alignment.npz"
@@ -29,7 +30,7 @@ class AlignedSet(NamedTuple):
 
     @property
     def key(self) -> str:
-        return self.step.key
+        return digest([self.data.key, self.step.key])
 
     def alignments(self) -> list[Alignment]:
         """One for each shard."""
