@@ -16,7 +16,7 @@
 #   --seed N           of all random choices (0)
 #   --seeds N          train N times, so that intervals and tests allow for the seed
 #   --sweep KEY=A,B    try each value of a setting, such as transforms.mhlda_dim=30,33; may be repeated
-#   --front-end NAME   in place of MFCCs
+#   --front-end MODEL  a pretrained encoder in place of MFCCs, such as facebook/wav2vec2-base-960h
 #   --plugin FILE      a Python file of yours that registers transforms or front ends
 #   --config FILE      TOML settings; `asrkit settings` lists them
 #   --nj N             threads, or a cluster's workers (all cores)
@@ -37,7 +37,7 @@ fail() {
   exit 2
 }
 
-recipe=demo work='' first='' last=7 extras=''
+recipe=demo work='' first='' last=7 extras='' needs_encoder=''
 corpus_options=() data_options=() options=() shown=(./run.sh)
 while (($#)); do
   option=${1%%=*} value=''
@@ -62,6 +62,12 @@ while (($#)); do
     --*-dir | --lexicon | --lm | --words) data_options+=("$option" "$value") ;;
     --cluster) extras=cluster options+=(--cluster "$value") ;;
     *) options+=("$option" "$value") ;;
+  esac
+  # An encoder's name or path has a slash, or else is a folder here.
+  case $option in
+    --front-end) [[ $value != */* && ! -d $value ]] || needs_encoder=1 ;;
+    --sweep) [[ $value != *front_end=*/* ]] || needs_encoder=1 ;;
+    --config) ! grep -qsE '^[^#]*front_end[^#]*/' -- "$value" || needs_encoder=1 ;;
   esac
   # Results are for sharing, so they record no folders and no hosts.
   value=$(basename -- "$value")

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Sets ASRKIT_PYTHON to a Python that has asrkit. Unless it is set already, or by path.sh, that is the checkout's own
-# .venv, which is made on first use and again when pyproject.toml changes. Needs $root; $extras is optional.
-# Also defines `interruptible`, through which a script runs its long commands.
+# .venv, which is made on first use and again when pyproject.toml changes. Needs $root; $extras and
+# $needs_encoder are optional. Also defines `interruptible`, through which a script runs its long commands.
 
 # Bash puts off a trap until a foreground command ends, but not during `wait`.
 interruptible() {
@@ -56,8 +56,31 @@ install_environment() {
   done
   echo "Installing asrkit and its packages into ${venv#"$root/"}, once. This takes a minute or two." >&2
   "$venv/bin/python" -m pip --version >/dev/null 2>&1 || interruptible "$python" -m venv --clear "$venv"
+  install_package
+}
+
+install_package() {
   interruptible "$venv/bin/python" -m pip install --quiet --prefer-binary --editable "$root${extras:+[$extras]}" >&2
   printf '%s' "$wanted" | tee "$venv/installed-base" >"$venv/installed-${extras:-base}"
+}
+
+# On Linux, torch's usual build brings gigabytes of CUDA. Its CPU build is on an index of its own, which uv knows.
+install_cpu_torch() {
+  local pip=("$venv/bin/python" -m pip install --quiet --prefer-binary) version=2.13.0
+  interruptible "${pip[@]}" "torch==$version+cpu" 2>/dev/null && return
+  interruptible "${pip[@]}" uv
+  interruptible "$venv/bin/python" -m uv pip install --quiet --torch-backend cpu "torch==$version" && return
+  echo "Found no CPU build of torch, so installing the usual one, which takes several gigabytes."
+}
+
+install_encoder() {
+  local extras=encoder
+  ! is_installed || return 0
+  echo "Installing torch and transformers for the encoder, once." >&2
+  if [[ $OSTYPE == linux* ]] && ! nvidia-smi --list-gpus &>/dev/null; then
+    "$venv/bin/python" -m pip show torch &>/dev/null || install_cpu_torch >&2
+  fi
+  install_package
 }
 
 # shellcheck source=/dev/null
@@ -67,5 +90,6 @@ if [[ -z ${ASRKIT_PYTHON:-} ]]; then
   wanted=$root$(<"$root/pyproject.toml")
   is_installed || venv=$(environment_folder)
   is_installed || install_environment
+  [[ -z ${needs_encoder:-} ]] || install_encoder
   ASRKIT_PYTHON=$venv/bin/python
 fi
