@@ -68,11 +68,13 @@ def test_an_aligners_output_gives_utterances_with_room_around_them(folder):
     tiers = {"ann - words": words, "ann - phones": [("W", 0.2, 0.6)], "ann - notes": [("guessed", 0.2, 0.6)]}
     write_textgrid(folder / "talk.TextGrid", tiers)
     assert said(folder) == [("ann", "one two", 0, 1.3), ("ann", "three", 1.3, 2.5), ("ann", "four", 9, 10)]
+    write_textgrid(folder / "talk.TextGrid", {"word": words})
+    assert [row[1:] for row in said(folder)] == [("one two", 0.2, 1), *words[3:]]
 
 
 def test_cues_without_pauses_are_cut_at_their_widest_gap():
     cues = [Interval(str(n), 4 * n, 4 * n + (3.7 if n == 4 else 4)) for n in range(20)]
-    joined = joined_with_slack(cues, 80)
+    joined = joined_with_slack(cues, 0.5, 80)
     assert [each.text.split()[0] for each in joined] == ["0", "5", "12", "19"] and joined[0].end == 19.85
     assert all(first.end == second.start for first, second in pairwise(joined))
 

@@ -78,7 +78,7 @@ def _read_textgrid(path: Path) -> list[Tier]:
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Praat's default for non-ASCII labels.
     lines = [line.strip() for line in content.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines()]
     lines = [line for line in lines if line]
-    fault = AsrkitError(f"{path}: cut short, or not a TextGrid. Open it in Praat, and save it as a text file.")
+    fault = AsrkitError(f"{path}: cut short, damaged, or not a TextGrid. Open it in Praat, and save it as a text file.")
     tiers = []
     try:
         # praatio finds the header's fields by their lines, and drops a last line that has no line break.
@@ -160,7 +160,7 @@ def _read_subtitles(path: Path, faults: list[Fault]) -> list[Tier]:
     cues = []
     for caption in subtitles.captions:
         start, end = caption.start_in_milliseconds / 1000, caption.end_in_milliseconds / 1000
-        for part in _VOICE_START.split(caption.raw_text):
+        for part in _VOICE_START.split(" ".join(caption.raw_text.split())):
             spoken = webvtt.Caption(text=part)
             if text := _NOT_SPOKEN.sub(" ", _DIRECTION_MARK.sub("", spoken.text)).strip():
                 cues.append((spoken.voice or "", Interval(text, start, end)))

@@ -16,6 +16,7 @@ from asrkit.errors import AsrkitError
 from asrkit.io.audio import DEFAULT_AUDIO, AudioConfig, AudioReader, AudioSource
 
 _MAX_NAMED = 8
+_SLACK_SECONDS = 0.5
 
 
 def read_corpus(path: Path, *, need_text: bool = True, **reading: Any) -> list[Utterance]:
@@ -140,8 +141,7 @@ class _FolderScanner:
         self.passed_over += [(path, chosen[0]) for path in candidates if path not in chosen]
         return chosen
 
-    def _speech_tiers(self, transcript: Path, audio: Path) -> list[Tier]:
-        tiers = [tier for tier in read_tiers(transcript, self.faults, audio.name) if spoken_intervals(tier)]
+    def _speech_tiers(self, tiers: list[Tier], transcript: Path) -> list[Tier]:
         if not tiers:
             raise AsrkitError(f"{transcript}: has no text. Write the words in it, or move the recording.")
         if transcript.suffix.lower() in SUBTITLE_SUFFIXES and not (self.config.tiers and any(t.name for t in tiers)):
@@ -157,7 +157,11 @@ class _FolderScanner:
 
     def _add_intervals(self, whole: Utterance, origin: Origin, audio: Path, transcript: Path) -> None:
         """Add an utterance for each interval of the transcript's tiers of speech."""
-        tiers = self._speech_tiers(transcript, audio)
+        all_tiers = [tier for tier in read_tiers(transcript, self.faults, audio.name) if spoken_intervals(tier)]
+        tiers = self._speech_tiers(all_tiers, transcript)
+        is_subtitles = transcript.suffix.lower() in SUBTITLE_SUFFIXES
+        # Words without phones may be targets that were marked by hand within other speech, so their edges stand.
+        slack = _SLACK_SECONDS if is_subtitles or any(level_of(tier) == "phones" for tier in all_tiers) else 0
         spoken = [spoken_intervals(tier) for tier in tiers]
         seconds, channels = self._seconds_and_channels(audio, spoken)
         names = [speaker_of(tier) for tier in tiers]
@@ -169,8 +173,8 @@ class _FolderScanner:
                 own = origin._replace(tier=tier.name, has_speaker=True)
             else:
                 speaker, own = whole.speaker if origin.has_speaker else self._speaker_id(whole.id, audio), origin
-            if transcript.suffix.lower() in SUBTITLE_SUFFIXES or level_of(tier) == "words":
-                intervals = joined_with_slack(intervals, seconds)
+            if is_subtitles or level_of(tier) == "words":
+                intervals = joined_with_slack(intervals, slack, seconds)
             for number, (text, start, end) in enumerate(intervals, 1):
                 key = unique_id(f"{audio.stem}-{number:04d}", self.ids, f"{speaker}-")
                 source = AudioSource(str(audio), False, start, end, channel)

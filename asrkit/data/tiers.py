@@ -18,7 +18,7 @@ SILENCE_LABELS = frozenset({"", "sil", "sp", "<sil>", "<eps>", "<p:>"})  # As Ka
 # Words in a tier's name, as Praat's users, ELAN, Toolbox, FLEx and MAUS have them. An earlier level wins.
 _LEVEL_NAMES: dict[Level, str] = {
     "other": r"comments?|notes?|remarks?|translations?|transl|gloss(es)?|gls|segnum|morph(eme)?s?|"
-    r"syllables?|syll|tones|breaks|misc|noises?|events?|gestures?|kan-mau|(?-i:ft|ref|pos)",
+    r"syllables?|syll|tones|breaks|misc|noises?|events?|gestures?|title|kan-mau|(?-i:ft|ref|pos)",
     "phones": r"phones?|phonemes?|phonetic|phon|^mau$",
     "words": r"words?|ort-mau",
     "utterances": r"utterances?|utts?|sentences?|phrases?|trans|transcripts?|transcriptions?|te?xt|tx|speech|"
@@ -34,7 +34,6 @@ _MAX_PHONE_SECONDS, _MAX_WORD_SECONDS = 0.14, 0.6  # Of the median.
 _MOST = 0.8
 _PAUSE_SECONDS = 0.5  # Words or cues that lie closer than this are one utterance,
 _MAX_JOINED_SECONDS = 30.0  # unless that would be longer than this.
-_SLACK_SECONDS = 0.5
 
 
 def level_of(tier: Tier) -> Level:
@@ -132,17 +131,17 @@ def spoken_intervals(tier: Tier) -> list[Interval]:
     return [each for each in tier.intervals if each.text.lower() not in pauses and any(map(str.isalnum, each.text))]
 
 
-def joined_with_slack(intervals: Sequence[Interval], seconds: float) -> list[Interval]:
+def joined_with_slack(intervals: Sequence[Interval], slack: float, seconds: float) -> list[Interval]:
     """Utterances from words or subtitles, whose edges may cut into the speech. `seconds` is the recording's length.
 
-    Neighbours are joined, and each utterance then reaches into the pauses around it, at most to their middles.
+    Neighbours are joined, and each utterance then reaches `slack` into the pauses around it, at most to their middles.
     """
     groups = _split_at_pauses(list(intervals))
     extents = [(group[0].start, max(each.end for each in group)) for group in groups]
     middles = [0, *((end + start) / 2 for (_, end), (start, _) in pairwise(extents)), float("inf")]
     utterances = []
     for group, (start, end), (earliest, latest) in zip(groups, extents, pairwise(middles), strict=False):
-        start, end = max(start - _SLACK_SECONDS, earliest), min(end + _SLACK_SECONDS, latest)
+        start, end = max(start - slack, earliest), min(end + slack, latest)
         if start < seconds:
             end = min(end, seconds)
         utterances.append(Interval(" ".join(each.text for each in group), round(start, 6), round(end, 6)))

@@ -1,9 +1,11 @@
 """Choosing the places of an alignment that most need a look."""
 
 import time
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from asrkit.errors import AsrkitError
@@ -29,7 +31,7 @@ class _Candidate(NamedTuple):
     @property
     def window(self) -> tuple[float, float]:
         start = max(self.span.start - _CONTEXT_SECONDS, 0)
-        return start, min(self.span.end + _CONTEXT_SECONDS, start + _MAX_SECONDS, self.recording.seconds)
+        return start, min(self.span.end + _CONTEXT_SECONDS, start + _MAX_SECONDS, self.turn.result.seconds)
 
 
 def format_review(recordings: Sequence[Recording], n_corrected: int, audio: AudioConfig) -> str:
@@ -97,15 +99,16 @@ def _place(candidate: _Candidate, excerpt: Excerpt | None) -> Place:
     def label(span: Span, kind: str) -> Label:
         return Label(span.text, span.start, span.end, span.fit, span.guessed, kind)
 
-    def visible(spans: Iterable[Span], kind: str = "") -> list[Label]:
-        return [
-            label(span, kind or ("doubtful" if subject.start <= span.start and span.end <= subject.end else ""))
-            for span in spans
-            if start < span.end and span.start < end
+    def visible(spans: Sequence[Span]) -> Sequence[Span]:
+        return spans[
+            bisect_right(spans, start, key=attrgetter("end")) : bisect_left(spans, end, key=attrgetter("start"))
         ]
 
-    words = visible(span for result in results for span in result.words)
-    words += visible((span for result in results for span in result.untranscribed), "untranscribed")
-    phones = visible(span for result in results for span in result.phones)
+    def spoken(span: Span) -> Label:
+        return label(span, "doubtful" if subject.start <= span.start and span.end <= subject.end else "")
+
+    words = [spoken(span) for result in results for span in visible(result.words)]
+    words += [label(span, "untranscribed") for result in results for span in visible(result.untranscribed)]
+    phones = [spoken(span) for result in results for span in visible(result.phones)]
     speaker = turn.speaker if turn.given.has_speaker else ""
     return Place(recording.name, speaker, label(subject, ""), start, end, words, phones, excerpt)
