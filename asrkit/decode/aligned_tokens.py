@@ -15,6 +15,8 @@ from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE
 from asrkit.lang.spelling import TypedWord
 from asrkit.tree.tree import LABELS_PER_PHONE
 
+_WORD_PRIOR_COUNT = 10  # Frames that fit perfectly. Without them, slurred short words would rank below wrong ones.
+
 
 class AlignedTokens(NamedTuple):
     """One utterance as the user writes it, without silence."""
@@ -32,8 +34,9 @@ def aligned_tokens(aligned: ClipAlignment, words: Sequence[TypedWord], phones: S
     spans, stretches = word_spans(labels), _untranscribed(aligned)
     tokens = AlignedTokens([], [], [], [])
 
-    def token(text: str, begin: int, end: int, guessed: bool) -> Token:
-        return Token(text, begin, end, fit=round((sums[end] - sums[begin]) / (end - begin), 2), guessed=guessed)
+    def token(text: str, begin: int, end: int, guessed: bool, prior_count: int = 0) -> Token:
+        fit = (sums[end] - sums[begin]) / (end - begin + prior_count)
+        return Token(text, begin, end, fit=round(fit, 2), guessed=guessed)
 
     before_word: list[list[tuple[int, int]]] = [[] for _ in range(len(words) + 1)]
     for stretch in stretches:
@@ -54,7 +57,7 @@ def aligned_tokens(aligned: ClipAlignment, words: Sequence[TypedWord], phones: S
             if phone != SILENCE
         ]
         if audible:
-            tokens.words.append(token(word.text, begin, end, word.is_unknown))
+            tokens.words.append(token(word.text, begin, end, word.is_unknown, _WORD_PRIOR_COUNT))
             tokens.phones.extend(audible)
         if word.is_unknown:
             tokens.guesses.append((word.headword, tuple(symbols)))

@@ -1,4 +1,4 @@
-"""Recognition with each word's frames and its posterior probability."""
+"""Recognition with each word's frames and its confidence."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,13 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from asrkit.decode.decoder import DecodeConfig, Decoder
-from asrkit.hmm.alignment import word_spans
+from asrkit.decode.filler import free_phones, phone_loop
+from asrkit.hmm.alignment import phone_bounds, word_spans
+from asrkit.hmm.graph import Graph
 from asrkit.hmm.lattice import posteriors
 from asrkit.hmm.networks import PHRASE_JOINER
+from asrkit.hmm.path_scores import frame_scores
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM
+from asrkit.tree.tree import LABELS_PER_PHONE, STATES
 
 _ACOUSTIC_SCALE = 0.1  # Frames are far from independent, so unscaled scores would make every word look certain.
+# In units of `state_separation`, right words fit to within about 0.1 of the free phones, and wrong ones 0.4.
+_EVEN_ODDS_FIT = -0.28
+_SAMPLED_PDFS = 96
 
 
 class Token(NamedTuple):
@@ -26,25 +33,72 @@ class Token(NamedTuple):
     guessed: bool = False
 
 
-def decode_words(
-    frames: np.ndarray, model: AcousticModel, decoder: Decoder, config: DecodeConfig, confidences: bool
-) -> Iterator[Token]:
-    """The words of one utterance.
+class Competitor(NamedTuple):
+    """The filler in recognition, where it stands for all the speech that the grammar does not allow."""
 
-    A word's confidence is the posterior of the paths on which the same word ends within half its length of its end.
-    The words of a phrase share one.
+    loop: Graph
+    separation: float
+
+    @classmethod
+    def of(cls, model: AcousticModel) -> "Competitor":
+        return cls(phone_loop(model), state_separation(model))
+
+
+def state_separation(model: AcousticModel) -> float:
+    """The median log-likelihood that a speech state's mean loses when another state scores it.
+
+    As a unit for log-likelihood ratios, it cancels how sharp a model is, and how many and correlated its dimensions.
+    """
+    gmm, n_pdfs = model.gmm, model.tree.n_pdfs
+    pdfs = np.unique(np.linspace(STATES, n_pdfs - 1, _SAMPLED_PDFS).astype(int))
+    means = gmm.sum_by_pdf(gmm.weights[:, None] * gmm.means).astype(np.float32)
+    widths = model.streams or [gmm.dim]
+    frames = np.hstack([means[stream * n_pdfs + pdfs, :width] for stream, width in enumerate(widths)])
+    scores = np.array([frame_scores(model.acoustics, frames, np.full(len(pdfs), pdf)) for pdf in pdfs])
+    return max(float(np.median(scores.diagonal() - scores)), 1.0)
+
+
+def decode_words(
+    frames: np.ndarray, model: AcousticModel, decoder: Decoder, config: DecodeConfig, competitor: Competitor | None
+) -> Iterator[Token]:
+    """The words of one utterance, with confidences if there is a competitor. The words of a phrase share one.
+
+    A confidence is the probability that the grammar allows what was said, times the posterior of the grammar's paths on
+    which the same word ends within half its length of its end.
     """
     bounds, graph = np.array([0, len(frames)]), decoder.graph
-    paths = decoder.search(model, frames, bounds, config, keep_lattice=confidences)
+    paths = decoder.search(model, frames, bounds, config, keep_lattice=competitor is not None)
     (words,), alignment = decoder.read(paths, bounds)
-    if paths.lattice:
+    if not words:
+        return
+    if competitor and paths.lattice:
         links = posteriors(paths.lattice, graph, _ACOUSTIC_SCALE * REFERENCE_DIM / model.scored_dim)
         ending = np.where(links.leaves, graph.word[links.node], -1)
+        free = free_phones(frames, model, competitor.loop)
+        fits = (frame_scores(model.acoustics, frames, graph.pdf[paths.nodes]) - free.scores) / competitor.separation
     spans = iter(word_spans(alignment.labels))
     for phrase in words:
         tokens = [Token(word, *next(spans)) for word in phrase.split(PHRASE_JOINER)]
         begin, end, confidence = tokens[0].begin, tokens[-1].end, None
-        if paths.lattice:
+        if competitor:
             agrees = (ending == graph.word[paths.nodes[end - 1]]) & (2 * np.abs(links.frame + 1 - end) <= end - begin)
-            confidence = round(min(float(links.posterior[agrees].sum()), 1.0), 3)
+            posterior = min(float(links.posterior[agrees].sum()), 1.0)
+            confidence = round(posterior * _in_grammar(fits, alignment.labels, free.is_speech, begin, end), 3)
         yield from (token._replace(confidence=confidence) for token in tokens)
+
+
+def _in_grammar(fits: np.ndarray, labels: np.ndarray, is_speech: np.ndarray, begin: int, end: int) -> float:
+    """The probability that a word was said and not the filler, from two means of its frames' fits.
+
+    One weighs its phones alike, as a phone that was not said is made short. The other takes in any adjoining speech
+    that the path calls silence, as the word may be part of a longer one.
+    """
+    edges = phone_bounds(labels[begin:end], np.array([0, end - begin]))
+    by_phone = np.mean(np.add.reduceat(fits[begin:end], edges[:-1]) / np.diff(edges))
+    is_missed = is_speech & (labels < LABELS_PER_PHONE)
+    while begin > 0 and is_missed[begin - 1]:
+        begin -= 1
+    while end < len(labels) and is_missed[end]:
+        end += 1
+    fit = float(by_phone + fits[begin:end].mean()) / 2
+    return 0.5 ** ((min(fit, 0) / _EVEN_ODDS_FIT) ** 2)

@@ -18,7 +18,7 @@ from asrkit.tree.tree import INSIDE, LABELS_PER_PHONE, LEAF, POSITIONS, STATES, 
 # Log-likelihoods, stated for 39 dimensions
 EDGE_COST = 50.0
 _EDGE_IN_SPEECH_COST = 75.0
-_PAUSE_FRAME_COST = 0.1
+_PAUSE_SHARE = 0.04  # Of a frame's cost. It leaves the pauses beside a stretch to silence.
 _LOOP_BEAM = 50.0
 
 
@@ -66,7 +66,7 @@ def acoustics_with_filler(model: AcousticModel, free: FreePhones, frame_cost: fl
     Its first and last states take one frame each, and charge for a stretch's edges, least in a pause.
     """
     scale, acoustics = model.scored_dim / REFERENCE_DIM, model.acoustics
-    middle = free.scores - scale * np.where(free.is_speech, frame_cost, _PAUSE_FRAME_COST)
+    middle = free.scores - scale * frame_cost * np.where(free.is_speech, 1, _PAUSE_SHARE)
     in_speech = free.is_speech.copy()
     in_speech[[0, -1]] = False
     edge = middle - scale * np.where(in_speech, _EDGE_IN_SPEECH_COST, EDGE_COST)

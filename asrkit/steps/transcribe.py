@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from asrkit.decode.confidence import Token, decode_words
+from asrkit.decode.confidence import Competitor, Token, decode_words
 from asrkit.decode.decoder import Decoder
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
@@ -57,4 +57,5 @@ def _decode(shard: Shard, recognizer: Recognizer, decoder: Decoder, confidences:
     shard, config = replace(shard, resident=True), recognizer.decode
     shard, model = adapt_to_hypotheses(shard, recognizer.model, decoder, config, recognizer.adaptation)
     frames = shard.frames(model.pipeline)
-    return [list(decode_words(frames[a:b], model, decoder, config, confidences)) for a, b in pairwise(shard.bounds)]
+    competitor = Competitor.of(model) if confidences else None
+    return [list(decode_words(frames[a:b], model, decoder, config, competitor)) for a, b in pairwise(shard.bounds)]
