@@ -184,3 +184,17 @@ def test_unknown_words_come_with_counts_and_hints():
         "it’s\t1\tb\tthe lexicon has it's: the apostrophe differs",
         "x\t1\ta\t",
     ]
+
+
+@pytest.mark.parametrize(
+    "row", ["{},K AE T", "{},K,AE,T", "{}; K AE T", '"{}","K AE T"', '{}\t"K AE T"', '"{}" K AE T']
+)
+def test_a_csv_file_is_named_even_if_none_of_its_words_is_wanted(row, tmp_path):
+    (tmp_path / "a.csv").write_text(f";;; words\n{row.format('cat')}\n{row.format('1984')}\n")
+    with pytest.raises(AsrkitError, match=r"a.csv:2: .* CSV"):
+        read_lexicon(tmp_path / "a.csv", wanted=lambda word: False)
+
+
+@pytest.mark.parametrize("line", ["1,200 W AH N", ",COMMA K AA M AH", 'attack @ "t { k', '"QUOTE K W OW T'])
+def test_commas_and_quotes_may_belong_to_an_entry(read, line):
+    assert spelled(read(line)) == {line.split()[0]: [line.partition(" ")[2]]}

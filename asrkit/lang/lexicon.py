@@ -14,7 +14,7 @@ from asrkit.config import Config
 from asrkit.data.faults import RESERVED_WORDS, Fault, checked_lines, raise_fatal
 from asrkit.io.files import format_tsv, write_text
 from asrkit.lang.letters import Alphabet, letters_of
-from asrkit.lang.lexicon_lines import ESCAPED_HASH, LexiconLines, check_phone, needs_variant_number
+from asrkit.lang.lexicon_lines import ESCAPED_HASH, LexiconLines, check_phone, first_csv_row, needs_variant_number
 from asrkit.lang.typed_text import APOSTROPHES, fold, group_notes, note_in
 from asrkit.progress import log
 
@@ -93,7 +93,14 @@ def scan_lexicon(
     faults: list[Fault] = []
     numbered = [(number, line, faults.pop() if faults else None) for number, line in checked_lines(path, faults)]
     has_probabilities = config.probabilities or path.name.lower().removesuffix(".gz") == "lexiconp.txt"
-    lines = LexiconLines([line for _, line, _ in numbered], has_probabilities, model_phones or ())
+    texts = [line for _, line, _ in numbered]
+    if (row := first_csv_row(texts)) is not None:
+        message = (
+            f"{path}:{numbered[row][0]}: commas, semicolons or quotes set off the word, as in a CSV file. Save it as "
+            "tab-separated text without quotes: the word, then its phones with spaces between them."
+        )
+        return {}, [Fault(message)]
+    lines = LexiconLines(texts, has_probabilities, model_phones or ())
     read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
     known = set(model_phones or ())
     lexicon: Lexicon = {}

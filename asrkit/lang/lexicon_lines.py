@@ -16,6 +16,9 @@ _VARIANT = re.compile(r"(?<=\S) ?\(\d+\)$")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL = re.compile(r"(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE]-\d+")
 _NO_PHONE = re.compile(r"\d*\.\d+(e-\d+)?|[01]?,\d+(e-\d+)?")
+# A comma or a semicolon after the word, but not within a number; or a cell in quotes at either end of the line.
+_CSV_ROW = re.compile(r'[^\s,;]+(;|,(?!\d)|(?<!\d),)|"[^"]+"\s|[^"]+\s"[^"]+"$')
+_JUDGED_LINES = 1000
 _SILENCE_NUMBERS = 3  # MFA's, after the probability.
 
 
@@ -32,6 +35,13 @@ class _Evidence(NamedTuple):
 def needs_variant_number(word: str) -> bool:
     """Whether the word would be read back as a comment, or as a variant of another."""
     return bool(_COMMENT_LINE.match(word) or _VARIANT.search(word))
+
+
+def first_csv_row(lines: Sequence[str]) -> int | None:
+    """If most lines are a spreadsheet's rows, the index of the first that is."""
+    entries = [index for index, line in enumerate(lines[:_JUDGED_LINES]) if not _COMMENT_LINE.match(line)]
+    rows = [index for index in entries if _CSV_ROW.match(lines[index])]
+    return rows[0] if 2 * len(rows) > len(entries) else None
 
 
 class LexiconLines:
