@@ -21,6 +21,7 @@ from asrkit.tree.tree import LABELS_PER_PHONE
 # the right words by about 1, or by 4 if the model suits the speech badly, and beat wrong words by 7 to 12.
 _FILLER_COSTS = (2.5, 4.0, 6.0, 9.0, 1e6)
 _MARGIN = 1.5  # The filler must cost this much more than the words lose, or it would take their frames.
+_UNKNOWN_PHONE_COST = 4.0  # Less than in training, for the same reason.
 # A search that loses its place in a long transcript never finds it again, so the beam is wide.
 _BEAM_FRAMES, _MAX_BEAM, _MAX_ACTIVE = 800, 30_000.0, 2000
 
@@ -54,7 +55,7 @@ class Forced(NamedTuple):
 
 def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None, cut: Sequence[Pieces]) -> Forced:
     """`cut` has each clip's pieces. Frames are normalised piece by piece, but one search runs through a whole clip."""
-    network = transcript_network([clip.words for clip in shard.clips], shard.lexicon, model.phones)
+    network = transcript_network([clip.words for clip in shard.clips], shard.lexicon, model.phones, _UNKNOWN_PHONE_COST)
     graph, loop = graph_with_filler(network, model), phone_loop(model)
     graphs = [graph._replace(starts=starts[None]) for starts in graph.starts]
     cuts = np.cumsum([len(each.rows) for each in cut[:-1]], dtype=int)

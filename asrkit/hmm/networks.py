@@ -50,7 +50,9 @@ def _columns(arcs: list[Arc]) -> list[np.ndarray]:
     return [*np.ascontiguousarray(table[:4], np.int32), table[4].astype(np.float32), table[5].astype(bool)]
 
 
-def _word_arcs(word: str, lexicon: Lexicon, phone_ids: dict[str, int]) -> Iterator[Arc]:
+def _word_arcs(
+    word: str, lexicon: Lexicon, phone_ids: dict[str, int], unknown_phone_cost: float = _UNKNOWN_PHONE_COST
+) -> Iterator[Arc]:
     """From state 0 to state -1, which stands for the next word's state 0. An unknown word is any phones at all."""
     if word not in lexicon:
         for position, (source, target) in {BEGIN: (0, 1), INSIDE: (1, 1), END: (1, -1), SINGLE: (0, -1)}.items():
@@ -60,7 +62,7 @@ def _word_arcs(word: str, lexicon: Lexicon, phone_ids: dict[str, int]) -> Iterat
                     target,
                     phone * POSITIONS + position,
                     0 if target < 0 else NO_WORD,
-                    _UNKNOWN_PHONE_COST,
+                    unknown_phone_cost,
                     True,
                 )
         return
@@ -75,13 +77,21 @@ def _word_arcs(word: str, lexicon: Lexicon, phone_ids: dict[str, int]) -> Iterat
         yield source, -1, final, 0, cost, final < POSITIONS
 
 
-def transcript_network(transcripts: Sequence[Sequence[str]], lexicon: Lexicon, phones: Sequence[str]) -> PhoneNetwork:
+def transcript_network(
+    transcripts: Sequence[Sequence[str]],
+    lexicon: Lexicon,
+    phones: Sequence[str],
+    unknown_phone_cost: float = _UNKNOWN_PHONE_COST,
+) -> PhoneNetwork:
     """One chain for each transcript, side by side. All words have id 0, as their order is known."""
     phone_ids = {phone: index for index, phone in enumerate(phones)}
     # Each distinct word is drawn once, as a template. Template 0 ends a transcript.
     templates: dict[str | None, int] = {None: 0}
     tokens = np.array([templates.setdefault(word, len(templates)) for words in transcripts for word in (*words, None)])
-    drawn = [[_silence(0), *(() if word is None else _word_arcs(word, lexicon, phone_ids))] for word in templates]
+    drawn = [
+        [_silence(0), *(() if word is None else _word_arcs(word, lexicon, phone_ids, unknown_phone_cost))]
+        for word in templates
+    ]
     n_arcs = np.array([len(arcs) for arcs in drawn])
     n_states = np.array([1 + max(arc[0] for arc in arcs) for arcs in drawn])
     first_state = np.concatenate([[0], np.cumsum(n_states[tokens])])
