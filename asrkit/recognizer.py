@@ -16,13 +16,16 @@ from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.adapt.mllr import MllrTransform
 from asrkit.config import Config
 from asrkit.decode.decoder import DecodeConfig, Decoder, Decoding, Grammar, decode_shard
+from asrkit.english import FOLDER as ENGLISH_FOLDER
+from asrkit.english import cmudict_path, is_english
 from asrkit.errors import AsrkitError
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.registry import load_front_end
 from asrkit.hmm.graph import Graph
+from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.io.files import load_arrays, migrate, read_lines, save_arrays, write_text
-from asrkit.lang.lexicon import Lexicon, format_lexicon, read_lexicon
+from asrkit.lang.lexicon import Lexicon, format_lexicon, in_own_symbols, read_lexicon
 from asrkit.lang.ngram import SENTENCE_END, NGramModel
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
@@ -63,6 +66,7 @@ class _Manifest(Config, frozen=True):
     adapts_frames: bool
     has_speakers: bool
     guessed: tuple[str, ...] = ()
+    knows_narrowband: bool = False
 
 
 class Recognition(NamedTuple):
@@ -117,6 +121,7 @@ class Recognizer:
     adaptation: FrameAdaptation | None = None
     speakers: dict[str, MllrTransform] | None = None
     guessed: tuple[str, ...] = ()  # the lexicon's words whose pronunciations were guessed in training
+    knows_narrowband: bool = False  # whether it was also trained on audio upsampled from 8 kHz
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -137,7 +142,8 @@ class Recognizer:
                 graph = Graph._make(arrays[name] for name in Graph._fields)
                 if graph.is_walkable(self.model.tree.n_pdfs, len(self.grammar.ngram.words)):
                     return Decoder(self.grammar, graph)
-        return Decoder.build(self.grammar, self.lexicon, self.model)
+        words = {part for word in self.grammar.ngram.words for part in word.split(PHRASE_JOINER)}
+        return Decoder.build(self.grammar, self.entries(words.__contains__), self.model)
 
     def _graph_digest(self, lexicon_file: Path) -> int:
         ngram = self.grammar.ngram
@@ -161,7 +167,7 @@ class Recognizer:
         folder = Path(folder)
         check_free(folder)
         self.model.save(folder / "acoustic.npz")
-        write_text(folder / "lexiconp.txt", format_lexicon(self.lexicon))
+        write_text(folder / "lexiconp.txt", format_lexicon(in_own_symbols(self.lexicon)))
         save_arrays(folder / "grammar.npz", FORMAT_VERSION, self.grammar.ngram.to_arrays())
         digest = self._graph_digest(folder / "lexiconp.txt")
         save_arrays(folder / "graph.npz", FORMAT_VERSION, self.decoder.graph._asdict() | {"made_from": digest})
@@ -179,27 +185,34 @@ class Recognizer:
             bool(self.adaptation),
             bool(self.speakers),
             self.guessed,
+            self.knows_narrowband,
         )
         write_json(folder / "model.json", manifest)
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Recognizer":
-        folder = Path(folder)
+        """Read a model folder, or with "english" the built-in model."""
+        is_built_in = is_english(Path(folder))
+        folder = ENGLISH_FOLDER if is_built_in else Path(folder)
         if not (folder / "model.json").exists():
-            raise AsrkitError(f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base.")
+            raise AsrkitError(
+                f"{folder}: has no model.json. Name a model folder, such as work/an4/exp/base, or `english`."
+            )
         model = AcousticModel.load(folder / "acoustic.npz")
         manifest, front_end = _read_manifest(folder, model)
         recognizer = cls(
             model,
-            folder / "lexiconp.txt",
+            cmudict_path() if is_built_in else folder / "lexiconp.txt",
             Grammar(NGramModel.from_arrays(load_arrays(folder / "grammar.npz", FORMAT_VERSION)), manifest.isolated),
             front_end,
             _read_json(folder / TUNED, Tuned).onto(manifest.decode) if (folder / TUNED).exists() else manifest.decode,
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
             load_speakers(folder / "speakers.npz") if manifest.has_speakers else None,
             manifest.guessed,
+            manifest.knows_narrowband,
         )
-        recognizer._check_lexicon(folder / "lexiconp.txt")
+        if not is_built_in:
+            recognizer._check_lexicon(folder / "lexiconp.txt")
         return recognizer
 
     def _check_lexicon(self, path: Path) -> None:

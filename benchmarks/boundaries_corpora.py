@@ -5,13 +5,13 @@ The speakers, or languages, are sorted by name. Settings are chosen on the first
 
 import shutil
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 import soundfile
 from praatio import textgrid
 
+from asrkit.english import cmudict_path
 from asrkit.lang.lexicon import format_lexicon, read_lexicon
 
 Interval = tuple[str, float, float]
@@ -52,7 +52,7 @@ def timit_phones(path: Path) -> list[Interval]:
 
 def write_cmudict(path: Path, words: Iterable[str]) -> None:
     """Those of the words that CMUdict has, with its stress marks."""
-    lexicon = read_lexicon(Path(str(files("cmudict") / "data/cmudict.dict")), wanted=set(words).__contains__)
+    lexicon = read_lexicon(cmudict_path(), wanted=set(words).__contains__)
     path.write_text(format_lexicon(lexicon, probabilities=False))
 
 
@@ -86,7 +86,7 @@ def read_phone_tiers(folder: Path) -> dict[str, list[Interval]]:
 
 def librispeech(source: Path, scratch: Path, minutes: float) -> tuple[Path, Path]:
     """A corpus and its lexicon: sentences from each speaker in turn, of which CMUdict has every word."""
-    known = {line.split()[0] for line in (files("cmudict") / "data/cmudict.dict").read_text().splitlines()}
+    known = {line.split()[0] for line in cmudict_path().read_text().splitlines()}
     sentences = []
     for speaker in sorted(path for path in source.iterdir() if path.is_dir()):
         lines = [(path, line) for path in sorted(speaker.glob("*/*.txt")) for line in path.read_text().splitlines()]

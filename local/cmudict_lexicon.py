@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from importlib.resources import files
 from itertools import product
-from pathlib import Path
 
+from asrkit.english import cmudict_path
 from asrkit.lang.lexicon import Lexicon, LexiconConfig, Pronunciation, read_lexicon
 from asrkit.progress import log
 
@@ -61,7 +60,7 @@ _PREFIXES = {"UN": "AH N", "DIS": "D IH S", "MIS": "M IH S", "NON": "N AA N", "O
 
 def read_cmudict() -> Lexicon:
     """The whole dictionary, in upper case and without stress marks."""
-    lexicon = read_lexicon(Path(str(files("cmudict") / "data/cmudict.dict")), LexiconConfig(strip_stress=True))
+    lexicon = read_lexicon(cmudict_path(), LexiconConfig(strip_stress=True))
     return {word.upper(): pronunciations for word, pronunciations in lexicon.items()}
 
 

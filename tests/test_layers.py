@@ -6,7 +6,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "asrkit"
 LAYERS = [
-    "errors progress config caches interrupts plugins",
+    "errors progress config caches interrupts plugins english",
     "compiled jobs io",
     "data workdir",
     "lang gmm tree scoring",

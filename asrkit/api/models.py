@@ -275,6 +275,8 @@ def _inputs(
     data: Data, recognizer: Recognizer, reading: dict[str, Any], uses_text: bool
 ) -> tuple[list[InputUtterance], AudioConfig]:
     audio = AudioConfig(**reading).checked()
+    if recognizer.knows_narrowband:
+        audio = structs.replace(audio, allow_upsampling=True)
     if isinstance(data, np.ndarray):
         data = [Example("utterance", data)]
     given: list[Any] = [data] if isinstance(data, str | PathLike | Example) else list(data)

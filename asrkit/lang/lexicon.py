@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -15,6 +16,7 @@ from asrkit.data.faults import RESERVED_WORDS, Fault, checked_lines, raise_fatal
 from asrkit.io.files import format_tsv, write_text
 from asrkit.lang.letters import Alphabet, letters_of
 from asrkit.lang.lexicon_lines import ESCAPED_HASH, LexiconLines, check_phone, first_csv_row, needs_variant_number
+from asrkit.lang.relatives import nearest_relative
 from asrkit.lang.typed_text import APOSTROPHES, fold, group_notes, note_in
 from asrkit.progress import log
 
@@ -103,6 +105,7 @@ def scan_lexicon(
     lines = LexiconLines(texts, has_probabilities, model_phones or ())
     read_phone = cache(lambda phone: _read_phone(phone, config.strip_stress))
     known = set(model_phones or ())
+    nearest = cache(lambda phone: nearest_phone(phone, known))
     lexicon: Lexicon = {}
     for number, line, fault in numbered:
         if not (entry := lines.headword(line)):
@@ -116,7 +119,7 @@ def scan_lexicon(
             phones, probability = ([], 1.0) if config.letters else lines.pronunciation(word, rest)
             pronunciation = Pronunciation(tuple(map(read_phone, phones)), probability)
             if model_phones and not known.issuperset(pronunciation.phones):
-                pronunciation = _in_model_phones(word, pronunciation, model_phones)
+                pronunciation = _in_model_phones(word, pronunciation, model_phones, nearest)
         except ValueError as error:
             fault = fault or Fault(f"{path}:{number}: {error}")
         if fault:
@@ -144,13 +147,27 @@ def _without_stress(phone: str) -> str:
 
 def nearest_phone(phone: str, phones: Collection[str]) -> str | None:
     """The phone itself, or the one of `phones` that can stand in for it."""
-    return next((relative for relative in (phone, _without_stress(phone)) if relative in phones), None)
+    for same in (phone, _without_stress(phone)):
+        if same in phones:
+            return same
+    return nearest_relative(phone, phones)
 
 
-def _in_model_phones(word: str, pronunciation: Pronunciation, model_phones: Collection[str]) -> Pronunciation:
+def in_model_phones(lexicon: Lexicon, model_phones: Collection[str]) -> Lexicon:
+    """The lexicon as `read_lexicon` gives it for a model that has each phone or a relative."""
+    nearest = cache(lambda phone: nearest_phone(phone, model_phones))
+    return {
+        word: _merge([_in_model_phones(word, entry, model_phones, nearest) for entry in entries])
+        for word, entries in in_own_symbols(lexicon).items()
+    }
+
+
+def _in_model_phones(
+    word: str, pronunciation: Pronunciation, model_phones: Collection[str], nearest: Callable[[str], str | None]
+) -> Pronunciation:
     phones = []
     for symbol in pronunciation.phones:
-        if not (phone := nearest_phone(symbol, model_phones)):
+        if not (phone := nearest(symbol)):
             raise ValueError(
                 f"{word} has the phone {symbol}, which the model lacks. Use only {' '.join(model_phones)}."
             )
@@ -159,14 +176,15 @@ def _in_model_phones(word: str, pronunciation: Pronunciation, model_phones: Coll
 
 
 def _merge(pronunciations: list[Pronunciation]) -> list[Pronunciation]:
-    """Sort, and keep the likeliest of those with the same phones."""
+    """Sort, and keep the likeliest of those with the same phones. Among equals, AH0 wins over AH1."""
     if len(pronunciations) == 1:
         return pronunciations
-    return list({entry.phones: entry for entry in sorted(pronunciations, key=_sort_key)}.values())
+    ordered = sorted(pronunciations, key=_sort_key)
+    return [next(alike) for _, alike in groupby(ordered, key=lambda entry: entry.phones)]
 
 
 def _sort_key(entry: Pronunciation) -> tuple[object, ...]:
-    return entry.phones, entry.probability, entry.symbols or ()
+    return entry.phones, -entry.probability, entry.symbols or entry.phones
 
 
 def format_lexicon(lexicon: Lexicon, *, probabilities: bool = True) -> str:
@@ -181,6 +199,14 @@ def format_lexicon(lexicon: Lexicon, *, probabilities: bool = True) -> str:
                 fields.insert(0, str(float(entry.probability)))
             lines.append(f"{label}{separator}{' '.join(fields)}\n")
     return "".join(lines)
+
+
+def in_own_symbols(lexicon: Lexicon) -> Lexicon:
+    """The pronunciations as the user wrote them, before a model's phones stood in for any."""
+    return {
+        word: [Pronunciation(entry.symbols or entry.phones, entry.probability) for entry in entries]
+        for word, entries in lexicon.items()
+    }
 
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:
