@@ -1,12 +1,11 @@
 """report.html: one file that needs no network and no script."""
 
-import base64
 import math
 from collections.abc import Mapping
 
-import jinja2
 import numpy as np
 
+from asrkit.io.html_pages import render_page
 from asrkit.report import tables, wording
 from asrkit.report.plots import COLOURS, Plot
 from asrkit.report.results import CONDITIONS, Json, systems_by_name
@@ -16,17 +15,11 @@ MAX_POINTS = 400  # Of each kind, in a subspace panel. More would only overlap.
 
 def html_page(results: Json, plots: Mapping[str, Plot]) -> str:
     """Render the page, with the plots embedded."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("asrkit.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     systems = systems_by_name(results)
     curves = {name: _curve(row["training_curve"]) for name, row in systems.items()}
-    return environment.get_template("report.html").render(
+    return render_page(
+        "asrkit.report",
+        "report.html",
         results=results,
         systems=systems,
         plots=plots,

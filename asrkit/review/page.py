@@ -1,9 +1,9 @@
 """review.html: one file that needs no network."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from asrkit.io.html_pages import render_page
 from asrkit.review.excerpts import Excerpt
 
 
@@ -41,15 +41,5 @@ class Failure(NamedTuple):
 
 def review_page(places: Mapping[str, Sequence[Place]], failures: Sequence[Failure], totals: Mapping[str, int]) -> str:
     """Render the page. `places` has the lists "worst", "untranscribed" and "guessed"."""
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("asrkit.review"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    page = environment.get_template("review.html").render(places=places, failures=failures, totals=totals)
+    page = render_page("asrkit.review", "review.html", places=places, failures=failures, totals=totals)
     return page.encode(errors="replace").decode()  # A message may hold a file name that is not UTF-8.
