@@ -152,6 +152,8 @@ def test_each_bad_file_is_named_and_spoils_only_itself(tmp_path):
         (tmp_path / name).write_bytes(content)
     scan = scan_corpus(tmp_path)
     assert [u.recording for u in scan.utterances if u.words] == ["good"] * 3
+    for_recognition = scan_corpus(tmp_path, need_text=False, use_text=False).accept()
+    assert [(u.words, u.audio.end) for u in for_recognition].count((None, None)) == len(files) - 1
     faults = {fault.key: fault.message for fault in scan.faults if fault.fatal}
     for name, (_, cause) in list(files.items())[1:]:
         assert cause in faults[name.partition(".")[0]] and name in faults[name.partition(".")[0]]

@@ -231,8 +231,10 @@ def test_the_commands_take_a_stereo_interview_to_textgrids_and_subtitles(asrkit,
     assert tuple(entry.label for entry in grid.getTier("bob - words").entries) == said[1][1]
 
     printed = asrkit("transcribe", folder, "in/day 1/talk.wav", "--format", "srt", cwd=tmp_path).stdout
-    api.transcribe(folder, tmp_path / "in", tmp_path / "heard", formats="srt")
-    assert (tmp_path / "heard/day 1/talk.srt").read_text() == printed and said[1][1][0] in printed
+    assert "-->" in printed and said[1][1][0] in printed
+    api.transcribe(folder, tmp_path / "in", tmp_path / "heard", formats="vtt")
+    subtitles = (tmp_path / "heard/day 1/talk.vtt").read_text()
+    assert f"<v ann>{said[0][1][0]}" in subtitles and f"<v bob>{said[1][1][0]}" in subtitles
     assert "--out" in asrkit("transcribe", folder, "in", "--format", "srt", cwd=tmp_path, ok=False).stderr
 
 

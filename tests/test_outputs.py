@@ -171,6 +171,9 @@ def test_no_input_is_ever_replaced(corpus):
         write(corpus, corpus)
     write(corpus / "ann", corpus / "ann")
     (corpus / "ann/take 1.txt").unlink()
+    assert [item.utterance.id for item in read_inputs([corpus / "ann"], MfccConfig(), AudioConfig(), False)] == [
+        "take_1"
+    ]
     with pytest.raises(AsrkitError, match=r"take 1\.TextGrid: is a transcript"):
         write(corpus / "ann", corpus / "ann")
 

@@ -60,6 +60,7 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--one-word/--loop", default=None, help="One word an utterance, or any number.  [default: as MODEL]")
 @click.option("--lm-weight", type=click.FloatRange(min=0), help="Weight of the grammar.  [default: MODEL's]")
 @click.option("--beam", type=click.FloatRange(min=1), help="Width of the search.  [default: MODEL's]")
+@tier_option
 @_speaker
 @_reads_audio
 def transcribe(model: Path, audio: tuple[Path, ...], form: str, out: Path | None, **options: Any) -> None:

@@ -27,7 +27,10 @@ def read_corpus(path: Path, *, need_text: bool = True, **reading: Any) -> list[U
 def scan_corpus(
     path: Path, config: AudioConfig = DEFAULT_AUDIO, *, need_text: bool = True, use_text: bool = True
 ) -> Scan:
-    """Like `read_corpus`, but return the faults in place of raising them. Without `use_text`, no transcript is read."""
+    """Like `read_corpus`, but return the faults in place of raising them.
+
+    Without `use_text`, utterances have no words, and a transcript gives only its times and speakers.
+    """
     if (path / "wav.scp").exists() or (path / "feats.scp").exists():
         return scan_data_dir(
             path, need_text=need_text, allow_pipes=config.allow_pipes, source=config.source, use_text=use_text
@@ -36,12 +39,12 @@ def scan_corpus(
         raise AsrkitError(
             f"{path}: has no feats.scp. Name a data directory that has, or leave out `--source features`."
         )
-    return _FolderScanner(path, config).scan(need_text, use_text)
+    return _FolderScanner(path, config, need_text, use_text).scan()
 
 
 def read_folder(path: Path, *, need_text: bool = True, config: AudioConfig = DEFAULT_AUDIO) -> list[Utterance]:
     """Return the utterances sorted by speaker and id. A speaker is a named tier, or else the file's subfolder."""
-    return _FolderScanner(Path(path), config).scan(need_text, use_text=True).accept()
+    return _FolderScanner(Path(path), config, need_text, use_text=True).scan().accept()
 
 
 def unique_id(name: str, taken: set[str], prefix: str = "") -> str:
@@ -58,10 +61,11 @@ def unique_id(name: str, taken: set[str], prefix: str = "") -> str:
 class _FolderScanner:
     """Gathers the utterances and faults of one folder."""
 
-    def __init__(self, path: Path, config: AudioConfig) -> None:
+    def __init__(self, path: Path, config: AudioConfig, need_text: bool, use_text: bool) -> None:
         if not path.is_dir():
             raise AsrkitError(f"{path}: not a folder. Name a data directory, or a folder of audio with transcripts.")
         self.path, self.root, self.config = path, path.resolve(), config
+        self.need_text, self.use_text = need_text, use_text
         self.utterances: list[Utterance] = []
         self.origins: dict[str, Origin] = {}
         self.faults: list[Fault] = []
@@ -72,9 +76,9 @@ class _FolderScanner:
         self.used_tiers: dict[str, None] = {}
         self.unused_tiers: dict[str, None] = {}
 
-    def scan(self, need_text: bool, use_text: bool) -> Scan:
-        for audio, transcripts in find_recordings(self.root, self.faults):
-            self._add_recording(audio, transcripts if use_text else [], need_text)
+    def scan(self) -> Scan:
+        for audio, transcripts in find_recordings(self.root, self.faults, use_outputs=self.use_text):
+            self._add_recording(audio, transcripts)
         if not self.utterances:
             self.faults.append(Fault(f"{self.path}: holds no wav.scp, feats.scp or audio files. Check the path."))
         if not all(origin.has_speaker for origin in self.origins.values()):
@@ -92,6 +96,9 @@ class _FolderScanner:
             self.faults.append(Unread(message, fatal=False))
         if (others := len(self.passed_over) - _MAX_NAMED) > 0:
             self.faults.append(Unread(f"{self.path}: {others} more transcript(s) are passed over so.", fatal=False))
+        if not self.use_text and (cut := [u for u in self.utterances if u.id != u.recording]):
+            message = f"{self.origins[cut[0].id].transcript}: only the intervals of such transcripts are used."
+            self.faults.append(Unread(f"{message} Name the audio files to have them taken whole.", fatal=False))
         if self.used_tiers and self.unused_tiers and not self.config.tiers:
             message = (
                 f"{self.path}: reading the tiers {_listed(self.used_tiers)}, and not {_listed(self.unused_tiers)}."
@@ -104,7 +111,7 @@ class _FolderScanner:
             self.speakers[identity] = unique_id(re.sub("[-/]", "_", name), self.speaker_ids)
         return self.speakers[identity]
 
-    def _add_recording(self, audio: Path, transcripts: list[Path], need_text: bool) -> None:
+    def _add_recording(self, audio: Path, transcripts: list[Path]) -> None:
         relative = audio.relative_to(self.root)
         subfolder = "/".join(relative.parts[:-1])
         speaker = self._speaker_id(subfolder, subfolder) if subfolder else None
@@ -117,16 +124,20 @@ class _FolderScanner:
             faults.append(Fault(f"{str(audio)!r}: the name holds a line break or is not UTF-8. Rename the file."))
             whole = whole._replace(audio=None)
         elif not transcripts:
-            if need_text:
+            if self.need_text:
                 faults.append(Fault(f"{audio}: has no transcript. Write its words in {audio.stem}.txt beside it."))
         elif transcripts[0].suffix.lower() in TEXT_SUFFIXES:
-            whole = whole._replace(words=_read_text(transcripts, faults))
+            if self.use_text:
+                whole = whole._replace(words=_read_text(transcripts, faults))
         else:
             try:
                 self._add_intervals(whole, origin, audio, transcripts[0])
                 return
             except AsrkitError as error:
-                faults.append(Fault(str(error)))
+                if self.use_text:
+                    faults.append(Fault(str(error)))
+                else:
+                    self.faults.append(Unread(f"{error} Until then, the recording is taken whole.", fatal=False))
         self.faults += [Fault(fault.message, key=key) for fault in faults]
         self.utterances.append(whole)
         self.origins[key] = origin
@@ -178,9 +189,10 @@ class _FolderScanner:
             for number, (text, start, end) in enumerate(intervals, 1):
                 key = unique_id(f"{audio.stem}-{number:04d}", self.ids, f"{speaker}-")
                 source = AudioSource(str(audio), False, start, end, channel)
-                self.utterances.append(Utterance(key, speaker, tuple(text.split()), source, None, whole.recording))
+                words = tuple(text.split()) if self.use_text else None
+                self.utterances.append(Utterance(key, speaker, words, source, None, whole.recording))
                 self.origins[key] = own
-                if problem := odd_character(text, any_space=True):
+                if self.use_text and (problem := odd_character(text, any_space=True)):
                     self.faults.append(Fault(f"{transcript}: the text at {start:g} s has an {problem}", key=key))
 
     def _seconds_and_channels(self, audio: Path, spoken: list[list[Interval]]) -> tuple[float, Sequence[int | None]]:

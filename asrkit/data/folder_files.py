@@ -23,10 +23,10 @@ _DEVICE_SUFFIXES = (
 _TRANSCRIPT_SUFFIXES = TEXT_SUFFIXES + TIER_SUFFIXES + SUBTITLE_SUFFIXES  # In order of precedence.
 
 
-def find_recordings(root: Path, faults: list[Fault]) -> Iterator[tuple[Path, list[Path]]]:
+def find_recordings(root: Path, faults: list[Fault], use_outputs: bool) -> Iterator[tuple[Path, list[Path]]]:
     """Yield each audio file with its transcripts, in order of precedence.
 
-    A file that asrkit wrote is a transcript only where there is no other.
+    A file that asrkit wrote is a transcript only with `use_outputs`, and where there is no other.
     """
     ours: set[Path] = set()
     outputs: list[Path] = []
@@ -47,7 +47,8 @@ def find_recordings(root: Path, faults: list[Fault]) -> Iterator[tuple[Path, lis
         _name_unused(unused, faults, as_one=not recordings)
         for audio in recordings:
             candidates = transcripts.get(stem_of(audio), [])
-            candidates = [file for file in candidates if file not in ours] or candidates
+            if (theirs := [file for file in candidates if file not in ours]) or not use_outputs:
+                candidates = theirs
             yield audio, sorted(candidates, key=lambda file: _TRANSCRIPT_SUFFIXES.index(file.suffix.lower()))
 
 
