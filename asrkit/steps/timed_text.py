@@ -136,7 +136,8 @@ def _format_elan(tiers: Sequence[Tier], recording: Recording, folder: Path) -> s
     if (audio := recording.audio) and not audio.piped:
         path = Path(audio.path).absolute()
         kind = mimetypes.guess_type(path.name)[0] or "audio/*"
-        document.add_linked_file(path.as_uri(), quote(os.fsencode(os.path.relpath(path, folder.resolve()))), kind)
+        relative = quote(os.fsencode(os.path.relpath(path, folder.resolve())))
+        document.add_linked_file(path.as_uri(), relative if relative.startswith("../") else f"./{relative}", kind)
     for tier in tiers:
         document.add_tier(tier.name, part=tier.participant or None)
         for text, start, end in tier.intervals:
