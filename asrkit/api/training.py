@@ -20,11 +20,12 @@ from asrkit.features.mfcc import MfccConfig
 from asrkit.io.archives import write_archive
 from asrkit.io.files import write_text
 from asrkit.jobs import Jobs, one_blas_thread, open_jobs
-from asrkit.recipe.settings import Settings, load_settings
+from asrkit.recipe.settings import TRAIN_DEFAULTS, Settings, load_settings
 from asrkit.recipe.stages import Recipe
 from asrkit.recognizer import Recognizer
 from asrkit.report.write import read_results
 from asrkit.steps.train import train_system
+from asrkit.steps.training_data import read_training_inputs
 from asrkit.systems.names import named_system
 from asrkit.systems.system import System
 from asrkit.workdir.lock import claim
@@ -54,7 +55,7 @@ def train(
     are your own.
     """
     if isinstance(front_end, str | PathLike):
-        settings, front_end = structs.replace(_settings(settings), front_end=os.fspath(front_end)), None
+        settings, front_end = structs.replace(_settings(settings, TRAIN_DEFAULTS), front_end=os.fspath(front_end)), None
     with tempfile.TemporaryDirectory() as scratch, one_blas_thread():
         if isinstance(lexicon, Mapping):
             write_text(Path(scratch, "lexicon.txt"), "".join(f"{word}\t{phones}\n" for word, phones in lexicon.items()))
@@ -62,8 +63,9 @@ def train(
         folder = (
             Path(data) if isinstance(data, str | PathLike) else _write_examples(Path(scratch, "data"), data, front_end)
         )
-        files, chosen = CorpusFiles({"train": folder}, _path(lexicon), _path(lm)), _settings(settings)
-        recognizer = train_system(files, system, chosen, chosen.audio, chosen.lexicon, chosen.seed, Jobs(nj))
+        files, chosen = CorpusFiles({"train": folder}, _path(lexicon), _path(lm)), _settings(settings, TRAIN_DEFAULTS)
+        inputs = read_training_inputs(folder, chosen.audio)
+        recognizer = train_system(files, inputs, system, chosen, chosen.audio, chosen.lexicon, chosen.seed, Jobs(nj))
     if isinstance(data, str | PathLike) or front_end is None:
         return recognizer
     if front_end.dim != recognizer.front_end.dim:
@@ -102,10 +104,12 @@ def run_experiment(
     return read_results(root)
 
 
-def _settings(given: GivenSettings) -> Settings:
+def _settings(given: GivenSettings, defaults: Settings = Settings()) -> Settings:
     if isinstance(given, Settings):
         return given.checked()
-    return load_settings([Path(given)]) if isinstance(given, str | PathLike) else load_settings([], given)
+    if isinstance(given, str | PathLike):
+        return load_settings([Path(given)], None, defaults)
+    return load_settings([], given, defaults)
 
 
 def _path(path: StrPath | None) -> Path | None:

@@ -10,7 +10,7 @@ import click
 
 from asrkit import __version__
 from asrkit.caches import temporary_cache_folder
-from asrkit.cli import data, export, features, g2p, lde, models, recipe, score, transforms
+from asrkit.cli import data, export, features, g2p, lde, models, recipe, score, train, transforms
 from asrkit.errors import AsrkitError
 from asrkit.interrupts import ending_on_signals
 
@@ -21,7 +21,7 @@ def asrkit() -> None:
     """GMM-HMM speech recognition with discriminant feature transforms."""
 
 
-for module in (data, export, features, g2p, lde, models, recipe, score, transforms):
+for module in (data, export, features, g2p, lde, models, recipe, score, train, transforms):
     for command in module.COMMANDS:
         asrkit.add_command(command)
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -41,16 +41,20 @@ class DataSet(NamedTuple):
 class Corpus:
     """The data directories of one run, with the work folder and the jobs that serve it."""
 
-    def __init__(self, files: CorpusFiles, audio: AudioConfig, work: WorkDir, jobs: Jobs) -> None:
+    def __init__(
+        self, files: CorpusFiles, audio: AudioConfig, work: WorkDir, jobs: Jobs, scans: Mapping[str, Scan] = {}
+    ) -> None:
+        """A set that is among `scans` is taken from there, and not read from its folder."""
         self.files, self.audio, self.work, self.jobs = files, audio, work, jobs
         written = {(work.root / "data" / name).resolve() for name in files.sets}
         if own := [folder for folder in files.sets.values() if folder.resolve() in written]:
             raise AsrkitError(f"{own[0]}: this run writes there. Copy it elsewhere, or name another --work-dir.")
-        self.sets = {name: self._read(name, folder) for name, folder in files.sets.items()}
+        self.sets = {
+            name: self._read(name, scans.get(name) or scan_corpus(folder, audio)) for name, folder in files.sets.items()
+        }
         self.has_audio = self.sets["train"].utterances[0].audio is not None
 
-    def _read(self, name: str, folder: Path) -> DataSet:
-        scan = scan_corpus(folder, self.audio)
+    def _read(self, name: str, scan: Scan) -> DataSet:
         if any(fault.fatal for fault in scan.faults):
             raise_fatal(check_scan(scan, sample_rate=_LOWEST_RATE, config=self.audio, jobs=self.jobs))
         utterances = sorted(scan.utterances, key=lambda utterance: (utterance.speaker, utterance.id))

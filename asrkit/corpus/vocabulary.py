@@ -1,5 +1,6 @@
 """A corpus's lexicon, and the words that each utterance is trained on and scored by."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +16,13 @@ from asrkit.lang.lexicon import (
     LexiconConfig,
     format_lexicon,
     format_unknown_words,
+    in_model_phones,
     letter_lexicon_of,
     phones_of,
     read_lexicon,
     unknown_words,
 )
+from asrkit.lang.relatives import phones_to_model
 from asrkit.lang.spelling import Speller, could_match, is_noise
 from asrkit.progress import log
 from asrkit.workdir.digests import digest
@@ -58,6 +61,20 @@ class Vocabulary:
             )
         self.key = digest(self.lexicon)
 
+    def pool_rare_phones(self, min_count: float) -> None:
+        """Give a phone that the training text has less often than this the model of its nearest relative."""
+        counts = dict.fromkeys(self.phones, 0.0)
+        words = Counter(word for each in self.corpus.sets["train"].utterances for word in self.words(each))
+        for word in words.keys() & self.lexicon.keys():
+            for entry in self.lexicon[word]:
+                for phone in entry.phones:
+                    counts[phone] += words[word] / len(self.lexicon[word])
+        kept = phones_to_model({phone: round(count, 6) for phone, count in counts.items()}, min_count)
+        if pooled := [phone for phone in self.phones if phone not in kept]:
+            self.lexicon = in_model_phones(self.lexicon, kept)
+            self.speller, self.phones, self.key = Speller(self.lexicon), phones_of(self.lexicon), digest(self.lexicon)
+            log.info(f"{len(pooled)} rarer phone(s), such as {pooled[0]}, share the model of a relative.")
+
     def words(self, utterance: Utterance) -> tuple[str, ...]:
         """The words to train on, as the lexicon spells those that it has."""
         return self.speller.training_words(utterance.words or ())
@@ -86,7 +103,7 @@ class Vocabulary:
     def knows(self, utterance: Utterance) -> bool:
         return all(word in self.lexicon for word in self.words(utterance))
 
-    def report_unknown_words(self, config: CorpusConfig) -> None:
+    def report_unknown_words(self, config: CorpusConfig, keeps_files: bool = True) -> None:
         """List in data/ the words that the lexicon lacks, and refuse too many in training."""
         corpus, policy = self.corpus, config.unknown_words
         loops = policy in ("map", "guess")
@@ -112,6 +129,7 @@ class Vocabulary:
                 write_text(folder / f"unknown_words_{name}.tsv", format_unknown_words(rows))
                 handled = "They may match any phones." if loops else "Their utterances are left out."
                 effect = handled if name in ("train", "adapt") else "They cannot be recognised."
-                log.info(f"{problem} {effect} See data/unknown_words_{name}.tsv.")
+                listed = f" See data/unknown_words_{name}.tsv." if keeps_files else ""
+                log.info(f"{problem} {effect}{listed}")
 
         corpus.work.step("data/lexicon", [self.key, policy, digest(transcripts)], make, "data")

@@ -17,6 +17,7 @@ from asrkit.hmm.alignment import state_starts
 from asrkit.jobs import Jobs
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment, align_shard, flat_start
+from asrkit.model.annealed_start import annealed_start
 from asrkit.model.shards import Shard
 from asrkit.progress import progress
 from asrkit.tree.tree import STATES
@@ -33,6 +34,7 @@ class TrainConfig(Config, frozen=True):
     frames_per_gaussian: Annotated[
         float, Meta(ge=1, description="A state with less data than this for each Gaussian gets fewer.")
     ] = 10
+    anneal: Annotated[bool, Meta(description="Flat start by annealed Baum-Welch, not an even split.")] = False
     flat_passes: Annotated[int, Meta(ge=0, description="Passes with one Gaussian a state, after a flat start.")] = 3
     passes: Annotated[int, Meta(ge=1, description="Passes after those. Mixtures grow in the first two thirds.")] = 24
     updates: Annotated[int, Meta(ge=1, description="EM updates in each of those passes.")] = 2
@@ -129,6 +131,8 @@ def train(
         some = shards[index % stride :: stride]
         given: Sequence[Alignment | None] = [None] * len(some)
         if index == 0:
+            if alignments is None and config.anneal and has_loudness:
+                alignments = annealed_start(shards, model.phones, n_frames, jobs)
             given = alignments or jobs.keep(flat_start, shards, model=model, has_loudness=has_loudness)
         assigned = jobs.keep(_assign, some, given, model=model, beam=config.beam)
         for update in range(1 if index < n_flat else config.updates):

@@ -17,11 +17,12 @@ _SETTING_OF_OPTION = {
     "channel": "audio.channel",
     "allow_pipes": "audio.allow_pipes",
     "allow_upsampling": "audio.allow_upsampling",
+    "language": "corpus.language",
     "letters": "lexicon.letters",
 }
 
 
-def settings_from_flags(options: Mapping[str, Any]) -> Settings:
+def settings_from_flags(options: Mapping[str, Any], defaults: Settings = Settings()) -> Settings:
     """The files under `configs`, overlaid with those options that were given."""
     flags: dict[str, Any] = {}
     for option, key in _SETTING_OF_OPTION.items():
@@ -33,4 +34,4 @@ def settings_from_flags(options: Mapping[str, Any]) -> Settings:
         flags["systems"] = [name.strip() for name in options["systems"].split(",")]
     for key, values in parse_sweeps(options.get("sweep", ())).items():
         flags = merged(flags, nested(f"sweep.{key}", values))
-    return load_settings(options.get("configs", ()), flags)
+    return load_settings(options.get("configs", ()), flags, defaults)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from asrkit.config import Config
+from asrkit.corpus.config import CorpusConfig
 from asrkit.errors import AsrkitError
 from asrkit.io.audio import AudioConfig
 from asrkit.io.files import read_lines
@@ -42,9 +43,15 @@ class Settings(SystemSettings, frozen=True):
     phone_pairs: PhonePairsConfig = PhonePairsConfig()
 
 
-def load_settings(files: Iterable[Path] = (), flags: Mapping[str, Any] | None = None) -> Settings:
+# Of `asrkit train`, which has no test set whose unknown words would have to stay unknown.
+TRAIN_DEFAULTS = Settings(corpus=CorpusConfig(unknown_words="guess"))
+
+
+def load_settings(
+    files: Iterable[Path] = (), flags: Mapping[str, Any] | None = None, defaults: Settings = Settings()
+) -> Settings:
     """Later files beat earlier ones, and flags beat all. A file that defines systems and lists none adds them."""
-    settings = Settings()
+    settings = defaults
     for origin, changes in [*((path, _read_toml(path)) for path in files), ("The options", flags or {})]:
         earlier, settings = settings, overlaid(settings, changes, origin)
         if "systems" not in changes:

@@ -48,6 +48,13 @@ def _read_directory(path: Path, front_end: FrontEnd, audio: AudioConfig, uses_te
     if audio.source is None and isinstance(front_end, StoredFeatures) and (path / "feats.scp").exists():
         audio = structs.replace(audio, source="features")
     scan = scan_corpus(path, audio, need_text=False, use_text=uses_text)
+    items = inputs_of(scan)
+    _check_frame_shift(path, scan, front_end)
+    return items
+
+
+def inputs_of(scan: Scan) -> list[InputUtterance]:
+    """A corpus's utterances, each with its own fault. Faults that spoil them all are raised, and the rest logged."""
     for fault in scan.faults:
         if isinstance(fault, Unread):
             log.warning(fault.message)
@@ -59,7 +66,6 @@ def _read_directory(path: Path, front_end: FrontEnd, audio: AudioConfig, uses_te
     ]
     if all(item.error for item in items) or any(isinstance(fault, Unreadable) for fault in fatal):
         raise_fatal(fatal)
-    _check_frame_shift(path, scan, front_end)
     reported = {item.error for item in items}
     for fault in [fault for fault in fatal if fault.message not in reported][:MAX_LISTED]:
         log.warning(fault.message)

@@ -78,6 +78,25 @@ class Presets:
             alternatives=config.alternatives,
         )
 
+    def aligner(self) -> System:
+        """For boundaries rather than words, so nothing is tuned. Its tree and its mixtures grow with the speech."""
+        config, base = self.settings.aligner, replace(self.base(), tune_weights=False)
+        monophones = replace(base.flat_start(), name="aligner-monophones", train=config.monophones, tune_weights=False)
+        return replace(
+            base,
+            name="aligner",
+            align_from=monophones,
+            tree=config.tree,
+            train=config.train,
+            min_phone_count=config.min_phone_count,
+        )
+
+    def rough_aligner(self) -> System:
+        """Monophones from the annealed start alone, which copes with recordings of any length."""
+        config = self.settings.aligner
+        train = structs.replace(config.monophones, anneal=True, flat_passes=0, passes=1, updates=6)
+        return System("rough", self.front_end, train=train, tune_weights=False, min_phone_count=config.min_phone_count)
+
     def best_adapted(self) -> System:
         return replace(self.best(), refinements=(Sat(self.settings.fmllr), Mmi(self.settings.mmi)))
 
@@ -149,6 +168,7 @@ WHOLE_SYSTEMS: dict[str, Callable[[Presets], System]] = {
     "base-wide": Presets.base_wide,
     "whole-word": Presets.whole_word,
     "combined": Presets.combined,
+    "aligner": Presets.aligner,
     "best": Presets.best,
     "best-adapted": Presets.best_adapted,
 }

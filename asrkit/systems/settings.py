@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from asrkit.adapt.fmllr import FmllrConfig
 from asrkit.adapt.mllr import MllrConfig
@@ -75,6 +76,19 @@ class BestConfig(Config, frozen=True):
     lda: HldaConfig = HldaConfig()
 
 
+class AlignerConfig(Config, frozen=True):
+    """`aligner`: triphones with few Gaussians, which cannot drift far from the monophones that they start from."""
+
+    min_phone_count: Annotated[
+        float, Meta(ge=0, description="In `asrkit train`, a rarer phone shares the model of a relative.")
+    ] = 500
+    monophones: TrainConfig = TrainConfig(
+        mixtures=4, silence_mixtures=8, frames_per_gaussian=100, anneal=True, flat_passes=2, passes=10, updates=1
+    )
+    tree: TreeConfig = TreeConfig(min_frames=100)
+    train: TrainConfig = replace(TiedConfig().train, silence_mixtures=16, frames_per_gaussian=100)
+
+
 class SystemSettings(Config, frozen=True):
     """What a preset reads. A table under `system` defines a system by its changes to these."""
 
@@ -101,6 +115,7 @@ class SystemSettings(Config, frozen=True):
     lde: LdeConfig = LdeConfig()
     tied: TiedConfig = TiedConfig()
     best: BestConfig = BestConfig()
+    aligner: AlignerConfig = AlignerConfig()
     mmi: MmiConfig = MmiConfig()
     mllr: MllrConfig = MllrConfig()
     fmllr: FmllrConfig = FmllrConfig()

@@ -128,6 +128,7 @@ class System:
     train: TrainConfig = TrainConfig()
     copies: tuple[Perturbation, ...] = ()
     durations: bool = False
+    min_phone_count: float = 5  # Outside recipes, a rarer phone shares the model of a relative: AH2 that of AH1.
     align_from: "System | None" = None  # It is trained on this system's front end. None: monophones, if one is needed.
     refinements: tuple[Refinement, ...] = ()
     decode: DecodeConfig = DecodeConfig()

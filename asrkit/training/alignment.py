@@ -56,7 +56,7 @@ def align(data: TrainingSet, aligner: TrainedModel, beam: float) -> AlignedSet:
     return AlignedSet(data, aligner, data.space.step(f"alignment-{aligner.name}", [data.key, aligner.key, beam], make))
 
 
-def check_alignment(aligned: AlignedSet, place: str) -> None:
+def check_alignment(aligned: AlignedSet, place: str, keeps_files: bool = True) -> None:
     """Refuse a set that mostly failed to align. List the failures in the folder `place`, and name unseen phones."""
     data = aligned.data
 
@@ -69,7 +69,8 @@ def check_alignment(aligned: AlignedSet, place: str) -> None:
             if len(failed) > _MAX_UNALIGNED_SHARE * len(clips):
                 raise AsrkitError(f"{message} Check that the transcripts and the segments belong to this audio.")
             write_text(folder / "unaligned.txt", "".join(rows))
-            log.info(f"{message} Too short an utterance is left out of training; see {place}/unaligned.txt.")
+            listed = f"; see {place}/unaligned.txt" if keeps_files else ""
+            log.info(f"{message} Too short an utterance is left out of training{listed}.")
         phones = data.vocabulary.phones
         seen = np.bincount(labels[labels >= 0] // LABELS_PER_PHONE, minlength=len(phones))
         if unseen := [phone for phone, count in zip(phones, seen, strict=True) if not count]:
