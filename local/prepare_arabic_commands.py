@@ -26,6 +26,7 @@ ARCHIVE = Archive(
 )
 LISTS = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
 ENROLMENT_ROUNDS = 5
+_COPY_OF_A_TEST_TAKE = "00000007-receive-03"  # The same samples as round 6.
 _ROW = re.compile(r"(?P<file>dataset/(?P<gloss>[^/]+)/(?P<speaker>\d+)_NO_(?P<round>\d+)\.wav),.*")
 
 
@@ -65,7 +66,8 @@ def command(out: Path, corpus_dir: Path | None, download_dir: Path, seed: int, o
         for round_number, item in recordings:
             if name == "train" or round_number > ENROLMENT_ROUNDS:
                 sets[name].append(item)
-            if round_number <= ENROLMENT_ROUNDS and item.words in enrolled[item.speaker]:
+            is_enrolled = round_number <= ENROLMENT_ROUNDS and item.words in enrolled[item.speaker]
+            if is_enrolled and item.id != _COPY_OF_A_TEST_TAKE:
                 sets["adapt"].append(item)
     write_corpus(out, sets, lexicon)
 

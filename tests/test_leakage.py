@@ -1,13 +1,11 @@
 """A test that flatters says so, everywhere."""
 
 import numpy as np
-import pytest
 import soundfile
 import soxr
 from recipe_runs import inputs_of, results, rewrite, run
 
 from asrkit.data.datadir import read_data_dir, write_data_dir
-from asrkit.errors import AsrkitError
 from asrkit.io.audio import AudioSource
 from asrkit.lang.arpa import write_arpa
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
@@ -42,8 +40,8 @@ def test_training_audio_in_the_test_is_found_under_any_name(tiny_corpus, tmp_pat
         assert "7 test utterance(s)" in text and "also training audio" in " ".join(text.split())
 
     write_data_dir(tmp_path / "adapt", [disguised(test[0], 1, tmp_path)])
-    with pytest.raises(AsrkitError, match="also in the test set"):
-        run(work, inputs_of(tiny_corpus, adapt=tmp_path / "adapt"), 1)
+    run(work, inputs_of(tiny_corpus, adapt=tmp_path / "adapt"), 6)
+    assert caveats(work) == {"shared_tuning_audio": 1}
 
 
 def test_shared_speakers_are_not_called_new(tiny_corpus, tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 from asrkit.corpus.overlap import same_sounds, same_sources
 from asrkit.corpus.speech import Subset
+from asrkit.corpus.splits import Split
 from asrkit.errors import AsrkitError
 from asrkit.progress import log
 from asrkit.recipe.experiment import Experiment
@@ -33,12 +34,17 @@ def _shared_audio(experiment: Experiment, subset: Subset, others: Subset, by_sou
     return builder.space.step("shared-audio", [inputs, by_sound], make).value
 
 
-def refuse_tuning_on_test(experiment: Experiment, by_sound: bool) -> None:
-    """Refuse test utterances that also enrol, or that are in a development set of the user's."""
-    split, folders = experiment.split, experiment.builder.store.corpus.files.sets
-    own_dev = split.dev if split.dev_train is split.train and "dev" in split.dev.parts else Subset({})
-    for name, subset in (("adapt", split.enrolment), ("dev", own_dev)):
-        if shared := _shared_audio(experiment, subset, split.test, by_sound):
+def _tuning_sets(split: Split) -> dict[str, Subset]:
+    """The enrolment set, and a development set of the user's."""
+    has_own_dev = split.dev_train is split.train and "dev" in split.dev.parts
+    return {"adapt": split.enrolment, "dev": split.dev if has_own_dev else Subset({})}
+
+
+def refuse_tuning_on_test(experiment: Experiment) -> None:
+    """Refuse test files that also enrol or tune. A stray copy in another file, as real corpora have, is a caveat."""
+    folders = experiment.builder.store.corpus.files.sets
+    for name, subset in _tuning_sets(experiment.split).items():
+        if shared := _shared_audio(experiment, subset, experiment.split.test, by_sound=False):
             raise AsrkitError(
                 f"{folders[name]}: {len(shared)} utterances, such as {shared[0]}, are also in the test set, which "
                 "would flatter the results. Remove them from one of the two."
@@ -47,7 +53,8 @@ def refuse_tuning_on_test(experiment: Experiment, by_sound: bool) -> None:
 
 def find_caveats(experiments: list[Experiment]) -> list[Caveat]:
     """What a reader must know of a run's splits, one experiment for each, before trusting its error rates."""
-    audio, speakers, unlabelled, lm_knows, dev_audio = [], set[str](), False, False, []
+    audio, dev_audio, tuning_audio = [], [], []
+    speakers, unlabelled, lm_knows = set[str](), False, False
     for experiment in experiments:
         split = experiment.split
         audio += _shared_audio(experiment, split.test, split.train, by_sound=True)
@@ -55,8 +62,10 @@ def find_caveats(experiments: list[Experiment]) -> list[Caveat]:
         speakers |= named & split.train.speakers
         unlabelled |= not named
         lm_knows |= experiment.test.lm_knows_sentences()
-        if "dev" in split.dev.parts and split.dev_train is split.train:
-            dev_audio += _shared_audio(experiment, split.dev, split.train, by_sound=True)
+        tuning_sets = _tuning_sets(split)
+        dev_audio += _shared_audio(experiment, tuning_sets["dev"], split.train, by_sound=True)
+        for subset in tuning_sets.values():
+            tuning_audio += _shared_audio(experiment, split.test, subset, by_sound=True)
 
     def caveat(kind: str, found: list[str], message: str) -> list[Caveat]:
         return [{"kind": kind, "count": len(found), "message": message.format(len(found), found[0])}] if found else []
@@ -71,6 +80,11 @@ def find_caveats(experiments: list[Experiment]) -> list[Caveat]:
             "shared_speakers",
             sorted(speakers),
             "{} test speaker(s), such as {}, are also in training. New speakers will get more errors.",
+        ),
+        *caveat(
+            "shared_tuning_audio",
+            tuning_audio,
+            "{} test utterance(s), such as {}, are also enrolment or development audio. That flatters the results.",
         ),
         *caveat(
             "shared_dev_audio",

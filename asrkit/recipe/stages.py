@@ -105,7 +105,7 @@ class Recipe:
             self.corpus.check(name, self.store.main.sample_rate, is_training=name == "train" or self.settings.folds > 0)
         self.grid.firsts[0].builder.vocabulary.report_unknown_words(self.settings.corpus)
         for experiment in self.grid.firsts:
-            refuse_tuning_on_test(experiment, by_sound=False)
+            refuse_tuning_on_test(experiment)
 
     def _compute_features(self) -> None:
         whole = Subset({name: data.utterances for name, data in self.corpus.sets.items()})
@@ -121,8 +121,6 @@ class Recipe:
                 self.store.features(name, front_end)
         unload_encoders()
         store_deltas(self.grid.firsts[0])
-        for experiment in self.grid.firsts:
-            refuse_tuning_on_test(experiment, by_sound=True)
 
     def _train_base(self) -> None:
         check_grammar(self.grid.firsts[0])
