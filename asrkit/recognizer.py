@@ -192,7 +192,7 @@ class Recognizer:
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Recognizer":
         """Read a model folder, or with "english" the built-in model."""
-        is_built_in = is_english(Path(folder))
+        is_built_in = Path(folder) == ENGLISH_FOLDER or is_english(Path(folder))
         folder = ENGLISH_FOLDER if is_built_in else Path(folder)
         if not (folder / "model.json").exists():
             raise AsrkitError(

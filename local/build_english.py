@@ -34,7 +34,7 @@ _SETTINGS = {
     "transforms": {"context": 3, "silence": True},
     "tied": {"pdfs": 1600, "double_mixtures": False, "train": {"mixtures": 10}},
 }
-_DECODE = DecodeConfig(lm_weight=14)
+_DECODE = DecodeConfig(lm_weight=16.0, word_penalty=10.0)
 
 
 def narrowband_copies(utterances: Sequence[Utterance], folder: Path) -> list[Utterance]:

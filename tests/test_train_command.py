@@ -10,9 +10,14 @@ import soxr
 from praatio import textgrid
 
 from asrkit import api
-from asrkit.data.datadir import read_data_dir
+from asrkit.data.datadir import Utterance, read_data_dir
 from asrkit.hmm.chain import chain_posteriors
+from asrkit.io.audio import AudioSource
+from asrkit.lang.lexicon import Pronunciation
 from asrkit.recognizer import Recognizer
+from asrkit.steps.english_stand_in import english_stand_in
+from asrkit.steps.recordings import Span, Transcript
+from asrkit.steps.training_data import cut_by_alignment
 
 RATE = 16000
 
@@ -72,16 +77,39 @@ def test_a_flat_folder_of_typed_narrowband_speech_with_bad_files(asrkit, sentenc
     assert [phone.text for phone in again.phones] == written
 
 
-def test_one_long_recording_is_learnt_from_and_aligned(asrkit, sentences, tmp_path):
+def test_one_long_recording_in_any_alphabet_is_learnt_from_and_aligned(asrkit, sentences, tmp_path):
+    cyrillic = {ord("A") + index: 0x410 + index for index in range(26)}
     (tmp_path / "corpus").mkdir()
     soundfile.write(tmp_path / "corpus/story.wav", np.concatenate([samples for samples, _ in sentences]), RATE)
-    (tmp_path / "corpus/story.txt").write_text("\n".join(" ".join(words) for _, words in sentences))
+    (tmp_path / "corpus/story.txt").write_text("\n".join(" ".join(words) for _, words in sentences).translate(cyrillic))
     done = asrkit("train", "corpus", "model", "--letters", "--align", "out", cwd=tmp_path)
-    assert "cut 1 long" in done.stderr
+    assert "from long recordings whole" in done.stderr
     middles = [(entry.start + entry.end) / 2 for entry in tier(tmp_path / "out/story.TextGrid", "words")]
     ends = np.cumsum([len(samples) / RATE for samples, _ in sentences])
     owners = np.repeat(np.arange(len(sentences)), [len(words) for _, words in sentences])
     assert np.mean(np.searchsorted(ends, middles) == owners) > 0.97
+
+
+def test_english_stands_in_for_arpabet_and_ipa_but_not_for_other_symbols():
+    def stand_in(phones):
+        model = english_stand_in({"word": [Pronunciation(tuple(phones.split()))]})
+        return model and " ".join(model.lexicon["word"][0].phones)
+
+    assert stand_in("SH IY1 P") == stand_in("ʃ iː pʰ") == "SH IY P"
+    assert stand_in("ш и п") is None
+
+
+def test_cuts_fall_in_pauses_and_leave_out_untranscribed_speech():
+    words = [
+        Span(text, start, end)
+        for text, start, end in [("a", 11, 13), ("b c", 13.3, 17), ("d", 17.25, 18), ("e", 25, 26)]
+    ]
+    aligned = Transcript("u", "s", "r", 0, 60, tuple(words), untranscribed=(Span("", 18.1, 25),))
+    whole = Utterance("u", "s", (), AudioSource("r.wav", start=10, end=26.2), None, "r")
+    pieces = list(cut_by_alignment(whole, aligned))
+    assert [piece.words for piece in pieces] == [("a", "b", "c"), ("d",), ("e",)]
+    times = np.array([(piece.audio.start, piece.audio.end) for piece in pieces])
+    assert times == pytest.approx(np.array([(10.75, 17.125), (17.125, 18.05), (25, 26.1)]))
 
 
 @pytest.mark.parametrize(

@@ -16,15 +16,15 @@ MAX_RATE = 16000
 MIN_PHONE_SECONDS = 0.01
 # From `benchmarks/boundaries_weights.py`.
 WEIGHTS = {
-    "shift": -0.40,
-    "shift toward a rise in voicing": 0.50,
-    "shift for the phone's length": -2.56,
-    "log durations": 4.83,
-    "frames on the wrong side": -0.246,
-    "spectral change": 1.65,
-    "change where voicing falls": -2.10,
-    "voicing level": 2.06,
-    "frication level": -0.74,
+    "shift": -0.08,
+    "shift toward a rise in voicing": 0.3,
+    "shift for the phone's length": -3.1,
+    "log durations": 3.81,
+    "frames on the wrong side": -0.17,
+    "spectral change": 1.25,
+    "change where voicing falls": -2.51,
+    "voicing level": 2.18,
+    "frication level": -0.43,
 }
 
 _SHIFT_SECONDS = 0.005  # A frame is twice as long.

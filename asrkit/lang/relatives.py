@@ -27,6 +27,11 @@ def _parts(phone: str) -> _Parts:
     return _Parts(base, frozenset(marks)) if base else _Parts(phone, frozenset())
 
 
+def base_letters(phone: str) -> str:
+    """The phone without its marks."""
+    return _parts(phone).base
+
+
 def nearest_relative(phone: str, phones: Collection[str]) -> str | None:
     """The one of `phones` with the same base letters and the fewest other marks. AH2 is nearer AH1 than AH0."""
     base, marks = _parts(phone)

@@ -1,8 +1,10 @@
 """Training one system on all of a corpus."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import structs
@@ -20,7 +22,8 @@ from asrkit.lang.lexicon import LexiconConfig
 from asrkit.progress import log
 from asrkit.recognizer import Recognizer
 from asrkit.steps.align import align_inputs
-from asrkit.steps.recordings import InputUtterance
+from asrkit.steps.english_stand_in import english_stand_in
+from asrkit.steps.recordings import InputUtterance, Transcript
 from asrkit.steps.training_data import Readable, TrainingInputs, cut_by_alignment, readable
 from asrkit.systems.front_ends import find_front_end
 from asrkit.systems.names import check_own_names, named_system
@@ -34,6 +37,8 @@ from asrkit.training.training_set import Workspace
 from asrkit.workdir.steps import WorkDir
 
 _LONG_SECONDS = 40  # A longer utterance is cut into sentences.
+_TRIED_AS_ENGLISH = 2
+_MIN_ENGLISH_SCORE = -6.0  # Other languages in IPA score about -4, and a wrong transcript -6.5 to -12.
 _MAX_UNCUT_HOURS = 2  # Learning from an hour in one piece takes 0.8 GB.
 
 
@@ -74,17 +79,14 @@ class _Trainer:
     jobs: Jobs
 
     def as_sentences(self, usable: Sequence[Readable]) -> list[Utterance]:
-        """Long utterances are cut where a rough model, which is trained on them whole, finds pauses."""
+        """Long utterances are cut where a rough alignment finds pauses."""
         sentences = [each.utterance for each in usable if each.seconds <= _LONG_SECONDS]
-        long = [InputUtterance(each.utterance) for each in usable if each.seconds > _LONG_SECONDS]
-        if not long:
+        if not (long := sorted((each for each in usable if each.seconds > _LONG_SECONDS), key=attrgetter("seconds"))):
             return sentences
-        if not (uncut := [each.utterance for each in usable if each.seconds <= 3600 * _MAX_UNCUT_HOURS]):
-            raise AsrkitError(f"Every recording is over {_MAX_UNCUT_HOURS} hours long. Split one, with its transcript.")
         log.info(f"Finding where to cut {len(long)} long recording(s).")
-        rough = self.train(uncut, Presets(self.settings, self.settings.mfcc).rough_aligner(), is_final=False)
-        results = align_inputs(rough, long, None, self.audio, self.jobs, self.settings.corpus.language or None)
-        for item, result in zip(long, results, strict=True):
+        items = [InputUtterance(each.utterance) for each in long]
+        results = self._aligned_as_english(items, usable) or self._aligned(items, self._rough_aligner(usable))
+        for item, result in zip(items, results, strict=True):
             if result.error:
                 log.warning(f"Training without {result.id}: {result.error}")
             else:
@@ -93,11 +95,41 @@ class _Trainer:
             raise AsrkitError("No recording could be aligned to its transcript, for the reasons above.")
         return sentences
 
-    def train(self, utterances: list[Utterance], system: str | System, is_final: bool = True) -> Recognizer:
-        settings, scan = self.settings, Scan(utterances, [], lambda table, key: "", self.frame_shift)
-        outline = named_system(system, settings) if isinstance(system, str) else system
+    def _aligned(self, items: Sequence[InputUtterance], model: Recognizer) -> list[Transcript]:
+        audio = structs.replace(self.audio, allow_upsampling=True)
+        return list(align_inputs(model, items, None, audio, self.jobs, self.settings.corpus.language or None))
+
+    def _aligned_as_english(self, items: Sequence[InputUtterance], usable: Sequence[Readable]) -> list[Transcript]:
+        """Nothing, if the English model fits none of the first few. Where it fits, it can pass over missing text."""
+        with self._corpus([each.utterance for each in usable]) as corpus:
+            model = english_stand_in(Vocabulary(corpus, self.lexicon, policy=self.settings.corpus).lexicon)
+        if not model:
+            return []
+        tried = self._aligned(items[:_TRIED_AS_ENGLISH], model)
+        if not any(result.score is not None and result.score > _MIN_ENGLISH_SCORE for result in tried):
+            return []
+        others = items[_TRIED_AS_ENGLISH:]
+        return tried + self._aligned(others, model) if others else tried
+
+    def _rough_aligner(self, usable: Sequence[Readable]) -> Recognizer:
+        if not (uncut := [each.utterance for each in usable if each.seconds <= 3600 * _MAX_UNCUT_HOURS]):
+            raise AsrkitError(f"Every recording is over {_MAX_UNCUT_HOURS} hours long. Split one, with its transcript.")
+        log.warning(
+            "Learning from long recordings whole, which needs their transcripts to be complete. If they leave out "
+            "speech, mark some ten minutes of utterances in a TextGrid, an ELAN file or subtitles, and train on those."
+        )
+        return self.train(uncut, Presets(self.settings, self.settings.mfcc).rough_aligner(), is_final=False)
+
+    @contextmanager
+    def _corpus(self, utterances: list[Utterance]) -> Iterator[Corpus]:
+        scan = Scan(utterances, [], lambda table, key: "", self.frame_shift)
         with tempfile.TemporaryDirectory(prefix="asrkit-") as scratch:
-            corpus = Corpus(self.files, self.audio, WorkDir(Path(scratch)), self.jobs, {"train": scan})
+            yield Corpus(self.files, self.audio, WorkDir(Path(scratch)), self.jobs, {"train": scan})
+
+    def train(self, utterances: list[Utterance], system: str | System, is_final: bool = True) -> Recognizer:
+        settings = self.settings
+        outline = named_system(system, settings) if isinstance(system, str) else system
+        with self._corpus(utterances) as corpus:
             store = FeatureStore(corpus, corpus.default_front_end(settings.mfcc))
             vocabulary = Vocabulary(corpus, self.lexicon, policy=settings.corpus)
             if is_final:
