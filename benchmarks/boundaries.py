@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from boundaries_corpora import LabelledCorpus, field_words, librispeech, read_phone_tiers, timit_sample
 from measure import ASRKIT, Usage, measure, versus
-from mfa import mfa_train
+from mfa import MONOPHONES, mfa_train
 
 from asrkit.scoring.boundaries import boundary_errors
 
@@ -59,7 +59,10 @@ def accuracy(corpus: LabelledCorpus, work: Path, options: argparse.Namespace, is
     if is_english:
         runs["english"] = asrkit_english(corpus.audio, work / "english", options.jobs)
     if options.mfa:
-        runs["mfa"] = mfa_train(options.mfa.resolve(), corpus.audio, corpus.lexicon, work / "mfa", options.jobs)
+        for name, schedule in {"mfa": None, "mfa-monophones": MONOPHONES}.items():
+            runs[name] = mfa_train(
+                options.mfa.resolve(), corpus.audio, corpus.lexicon, work / name, options.jobs, schedule
+            )
     return {
         name: errors(corpus, work / name / "aligned", options.half) | usage._asdict() for name, usage in runs.items()
     }
