@@ -1,7 +1,7 @@
 """Align the TIMIT sample beside PocketSphinx, as whole processes on one thread each, and time asrkit's start-up.
 
     pip install pocketsphinx
-    python benchmarks/alignment.py work/librispeech/exp/base TIMIT_SAMPLE
+    python benchmarks/alignment.py english TIMIT_SAMPLE
 
 TIMIT_SAMPLE has a folder for each speaker, with .wav and .wrd files. Both sides get the words of the .wrd files, and
 are judged at each word's start and end on the sentences that both align. Prints JSON; times are the best of three.

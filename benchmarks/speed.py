@@ -47,9 +47,8 @@ def corpus_rows(name: str, source: Path, out: Path, wanted: set[str], timit_samp
             yield from alone.scale(both.data, both.work / "data" / "train", out / "scale")
         run = [ROOT / "run.sh", "--recipe", name, "--corpus-dir", source, "--work-dir", out / "recipe"]
         if "aligner" in wanted and timit_sample:
-            measure([*run, "--stop-stage", 2])
             shutil.rmtree(out / "aligner", ignore_errors=True)
-            yield from alignment.run(out / "recipe" / "exp" / "base", timit_sample, out / "aligner")
+            yield from alignment.run(Path("english"), timit_sample, out / "aligner")
         if "phone-pairs" in wanted:
             usage = measure([*run, "--systems", "phone-pairs", "--stop-stage", 6])
             yield {
