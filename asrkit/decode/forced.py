@@ -22,8 +22,10 @@ from asrkit.tree.tree import LABELS_PER_PHONE
 _FILLER_COSTS = (2.5, 4.0, 6.0, 9.0, 1e6)
 _MARGIN = 1.5  # The filler must cost this much more than the words lose, or it would take their frames.
 _UNKNOWN_PHONE_COST = 4.0  # Less than in training, for the same reason.
-# A search that loses its place in a long transcript never finds it again, so the beam is wide.
-_BEAM_FRAMES, _MAX_BEAM, _MAX_ACTIVE = 800, 30_000.0, 2000
+# A search that loses its place in a long transcript never finds it again, so the beam is wide: the filler's cost for
+# a third of the clip's frames, within these limits.
+_BEAM_FRAMES = (160, 800)
+_MAX_BEAM, _MAX_ACTIVE = 30_000.0, 2000
 
 
 class ClipAlignment(NamedTuple):
@@ -75,11 +77,11 @@ def _align_clip(frames: np.ndarray, model: AcousticModel, graph: Graph, loop: Gr
     """With the cheapest filler that does not compete with the transcript's own words."""
     free, bounds = free_phones(frames, model, loop), np.array([0, len(frames)])
     found = ClipAlignment(np.full(len(frames), -1, graph.label.dtype), np.zeros(len(frames)), free.is_speech, -np.inf)
-    loss = 0.0
+    loss, beam_frames = 0.0, float(np.clip(len(frames) / 3, *_BEAM_FRAMES))
     for cost in _FILLER_COSTS:
         if cost < loss + _MARGIN:
             continue
-        options = align_options(model, min(_BEAM_FRAMES * cost, _MAX_BEAM))._replace(max_active=_MAX_ACTIVE, retries=0)
+        options = align_options(model, min(beam_frames * cost, _MAX_BEAM))._replace(max_active=_MAX_ACTIVE, retries=0)
         paths = search(graph, acoustics_with_filler(model, free, cost), frames, bounds, options)
         if not paths.complete[0]:
             continue
