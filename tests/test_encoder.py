@@ -23,7 +23,8 @@ from asrkit.io.archives import read_matrices
 from asrkit.io.audio import AudioConfig
 from asrkit.jobs import Jobs
 from asrkit.steps.features import extract_features
-from asrkit.training.layer_choice import principal_components, shallowest_of_best
+from asrkit.training.layer_choice import shallowest_of_best
+from asrkit.training.reduction import principal_components
 
 torch = pytest.importorskip("torch", reason="the extra `encoder` is not installed")
 transformers = pytest.importorskip("transformers", reason="the extra `encoder` is not installed")

@@ -8,6 +8,8 @@ from msgspec import Meta
 
 from asrkit.config import Config
 
+MAX_UNREDUCED_DIM = 512
+
 
 @dataclass(frozen=True)
 class CorpusFiles:
@@ -49,4 +51,7 @@ class CorpusConfig(Config, frozen=True):
     deltas: Annotated[
         bool | Literal["auto"], Meta(description="`auto` adds deltas to MFCCs, and to others of up to 30 dimensions.")
     ] = "auto"
+    reduced_dim: Annotated[
+        int, Meta(ge=1, description=f"Frames of over {MAX_UNREDUCED_DIM} columns are first cut to this many by PCA.")
+    ] = 128
     store_deltas: Annotated[bool, Meta(description="Also write base's frames as deltas.ark, for other tools.")] = True

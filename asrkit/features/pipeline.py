@@ -55,6 +55,10 @@ class FeaturePipeline:
         """This pipeline followed by a linear transform."""
         return replace(self, matrix=matrix @ self.matrix)
 
+    def after(self, matrix: np.ndarray) -> "FeaturePipeline":
+        """This pipeline on a linear transform of each frame."""
+        return replace(self, matrix=(self.matrix.reshape(-1, self.input_dim) @ matrix).reshape(self.dim, -1))
+
     def apply(
         self, coefficients: np.ndarray, bounds: np.ndarray | None = None, speaker_bounds: np.ndarray | None = None
     ) -> np.ndarray:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from asrkit.corpus.config import CorpusConfig
+from asrkit.corpus.config import MAX_UNREDUCED_DIM, CorpusConfig
 from asrkit.corpus.features import FeatureStore
 from asrkit.corpus.speech import Speech, Subset, speech_of
 from asrkit.corpus.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ from asrkit.training.grammars import Language, word_language
 from asrkit.training.mmi import trained_by_mmi
 from asrkit.training.models import train_model
 from asrkit.training.recognition import ModelInLanguage
+from asrkit.training.reduction import principal_rows
 from asrkit.training.training_set import TrainedModel, TrainingSet, Workspace
 from asrkit.training.transforms import AlignedFrames, most_classes
 from asrkit.training.trees import grow_tree
@@ -83,9 +84,15 @@ class Builder:
         """The frames before any transform."""
         front_end = self.front_end(system)
         deltas = front_end.wants_deltas if system.deltas is None else system.deltas
+        rows = None
+        if front_end.dim > max(MAX_UNREDUCED_DIM, self.config.reduced_dim):
+            rows = principal_rows(self.training_set(replace(system, copies=())), self.config.reduced_dim)
+        dim = front_end.dim if rows is None else len(rows)
         if deltas and not system.context:
-            return FeaturePipeline.deltas(front_end.dim, system.cmn)
-        return FeaturePipeline.spliced(front_end.dim, system.context, system.cmn)
+            pipeline = FeaturePipeline.deltas(dim, system.cmn)
+        else:
+            pipeline = FeaturePipeline.spliced(dim, system.context, system.cmn)
+        return pipeline if rows is None else pipeline.after(rows)
 
     def aligned(self, system: System, aligner: System) -> AlignedSet:
         """A system's training set, on the aligner's front end, as the aligner labels it."""

@@ -18,7 +18,6 @@ from asrkit.corpus.speech import Speech, Subset
 from asrkit.corpus.vocabulary import Vocabulary
 from asrkit.data.datadir import AudioSource
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
-from asrkit.errors import AsrkitError
 from asrkit.features.encoder import EncoderFrontEnd, unload_encoders
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.audio import AudioConfig, read_audio
@@ -33,6 +32,7 @@ from asrkit.model.statistics import pooled_stats, tree_stats
 from asrkit.model.train import TrainConfig, Training, total, train
 from asrkit.progress import log, progress
 from asrkit.scoring import count_errors
+from asrkit.training.reduction import principal_components
 from asrkit.training.training_set import Workspace
 from asrkit.transforms.hlda import estimate_lda
 from asrkit.transforms.hlda_config import HldaConfig
@@ -46,8 +46,6 @@ _ALIGNER = TrainConfig(mixtures=2, silence_mixtures=8, passes=8)
 _PROBE = TrainConfig(mixtures=1, silence_mixtures=8, passes=2, variance_floor=0.1, variance_prior=30)
 _PROBE_PDFS, _PROBE_MIN_FRAMES, _PROBE_COMPONENTS, _PROBE_DIM = 200, 50, 128, 48
 _PROBE_SEARCH = DecodeConfig(beam=70, lm_weight=6.5)
-_FRAMES_PER_COMPONENT = 10
-_RANK_TOLERANCE = 1e-4  # Of the median variance. Layer normalisation leaves one direction with none.
 
 
 class Sample(NamedTuple):
@@ -136,20 +134,6 @@ def shallowest_of_best(errors: Sequence[int]) -> int:
     """The first index whose errors, averaged with its neighbours', are within chance of the fewest."""
     smoothed = np.convolve(np.pad(errors, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     return int(np.argmax(smoothed <= smoothed.min() + math.sqrt(smoothed.min())))
-
-
-def principal_components(blocks: Sequence[np.ndarray], dim: int) -> np.ndarray:
-    """The affine transform, offset last, to the leading components of the blocks' rows, each with unit variance."""
-    frames = np.concatenate(blocks, dtype=np.float32)
-    mean = frames.mean(axis=0, dtype=np.float64)
-    frames -= mean.astype(np.float32)
-    variances, vectors = np.linalg.eigh((frames.T @ frames).astype(np.float64) / len(frames))
-    variances, vectors = variances[::-1], vectors[:, ::-1]
-    rank = int((variances > _RANK_TOLERANCE * abs(np.median(variances[: len(frames)]))).sum())
-    if not (dim := min(dim, rank, len(frames) // _FRAMES_PER_COMPONENT)):
-        raise AsrkitError("The training audio is too short or too silent for an encoder's features. Add speech.")
-    rows = vectors[:, :dim].T / np.sqrt(variances[:dim, None])
-    return np.column_stack([rows, -rows @ mean]).astype(np.float32)
 
 
 class _Probe:
