@@ -25,7 +25,7 @@ model = asrkit.train(
     front_end="facebook/wav2vec2-base-960h",
 )
 model.save(scratch / "model")
-recognised = {each.id: each.text for each in asrkit.transcribe(scratch / "model", scratch / "test")}
+recognised = {each.id: each.text.split() for each in asrkit.transcribe(scratch / "model", scratch / "test")}
 score = asrkit.score({each.id: each.words for each in test}, recognised)
 print(score, f"with layer {model.front_end.layers[0]}")
 sys.exit(f"Above the WER ceiling of {CEILING}" if score.wer > CEILING else 0)
