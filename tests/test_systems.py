@@ -83,6 +83,10 @@ def test_settings_reach_only_their_own_algorithm():
     assert preset("tri", {"tied": {"pdfs": 300}}).tree.double_mixtures
 
 
+def test_smoothed_lde_splices_even_frames_that_take_no_deltas():
+    assert [preset(name, {"corpus": {"deltas": False}}).context for name in ("lda-mllt", "slde")] == [0, 1]
+
+
 def test_a_given_value_is_not_tuned_away():
     assert not preset("hlda", {"hlda": {"form": "full"}}).alternatives and preset("hlda").alternatives
     assert not preset("base", {"decode": {"lm_weight": 7}}).tune_weights

@@ -108,6 +108,8 @@ class Presets:
         if make_transform is None:
             return system
         context = self._context(shapes.context, _CONTEXT) if spliced else 0
+        if make_transform is _smoothed_lde and shapes.context is None:
+            context = max(context, 1)  # Even wide frames need neighbours to smooth across.
         # Smoothness is along time, so it has no meaning for a single frame.
         config = settings.hlda if context else structs.replace(settings.hlda, smoothness=0.0)
         transform = make_transform(settings, config, spliced)

@@ -43,7 +43,7 @@ class TransformsConfig(Config, frozen=True):
     silence: Annotated[bool, Meta(description="Count silence among the classes.")] = False
     augmented: Annotated[bool, Meta(description="Train every system but base on the augmented copies too.")] = False
     context: Annotated[
-        Context, Meta(description="Frames spliced on either side. Unset: 4, or 0 where deltas are not added.")
+        Context, Meta(description="Frames spliced on either side. Unset: 4, or without deltas 0 (slde: 1).")
     ] = None
     spliced_dim: Annotated[int, Meta(ge=0, description="Useful rows on spliced frames; 0 keeps up to 40.")] = 0
 
