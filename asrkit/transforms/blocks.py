@@ -11,7 +11,7 @@ reduce to 1/2 log|U U'| and only U is sought. The diagonal form keeps just the d
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,14 +27,6 @@ def chunks(n_matrices: int, n_values: int) -> Iterator[slice]:
     """Cut a stack of matrices, each of `n_values` values, into pieces that fit the cache."""
     step = max(1, _CHUNK_VALUES // n_values)
     return (slice(start, start + step) for start in range(0, n_matrices, step))
-
-
-@cache
-def triangle_places(dim: int) -> np.ndarray:
-    """Where each entry of a symmetric matrix stands in its packed upper triangle."""
-    places, (rows, columns) = np.empty((dim, dim), int), np.triu_indices(dim)
-    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return places
 
 
 def complement(rows: np.ndarray) -> np.ndarray:
