@@ -27,6 +27,7 @@
 #   --tier NAME        of TextGrids or ELAN files; may be repeated (all that hold speech)
 #
 #   For custom, also: --dev-dir DIR, --adapt-dir DIR, --lm ARPA, --words FILE, and --letters in place of --lexicon.
+#   For librispeech, --lm ARPA scores words in place of phones, with --lexicon FILE or else CMUdict.
 #
 #   Stages: 0 data, 1 features, 2 base, 3 transforms, 4 their models, 5 adaptation, 6 results, 7 export.
 set -euo pipefail
@@ -79,6 +80,7 @@ done
 [[ -f $root/recipes/$recipe/recipe.sh ]] || fail "no recipe $recipe. Choose from: $(cd "$root/recipes" && echo *)."
 [[ -n $work || -w $root || -w $root/work ]] || work=$PWD/work/$recipe
 work=${work:-$root/work/$recipe}
+config=$root/conf/$recipe.toml
 downloads=$root/downloads
 [[ -w $root || -d $downloads ]] || downloads=$work/downloads
 
@@ -86,7 +88,8 @@ downloads=$root/downloads
 source "$root/local/environment.sh"
 asrkit() { interruptible "$ASRKIT_PYTHON" -P -m asrkit "$@"; }
 
-# A recipe's `prepare` sets data_options, usually through this function. Its `finish` has the last word.
+# A recipe's `prepare` sets data_options, usually through this function, and may change config.
+# Its `finish` has the last word.
 prepare_corpus() {
   ((${#data_options[@]} == 0)) || fail "${data_options[0]} goes with --recipe custom."
   local out=$work/corpus name
@@ -107,7 +110,7 @@ exec 9<"$work"
 asrkit claim ${options[@]+"${options[@]}"} -- "$work" 9
 prepare
 # One process runs all stages, so that it starts once, and a cluster's workers wait in their queue once.
-asrkit stage --lock 9 --recipe "$recipe" --command "${shown[*]}" --config "$root/conf/$recipe.toml" ${first:+--redo} \
+asrkit stage --lock 9 --recipe "$recipe" --command "${shown[*]}" --config "$config" ${first:+--redo} \
   "${data_options[@]}" ${options[@]+"${options[@]}"} --until "$last" -- "${first:-0}" "$work"
 if ((last >= 6)); then
   echo "The report is $work/report.html" >&2

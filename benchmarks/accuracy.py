@@ -1,67 +1,93 @@
-"""Compare a folded run of asrkit's with Kaldi's stock recipes on the same speakers and grammar, by paired tests.
+"""Train Kaldi's GMM systems at their best on a recipe's corpus, and compare asrkit's with them by paired tests.
 
-    ./run.sh --recipe an4 --folds 3 --work-dir WORK
-    KALDI_BIN=... KALDI_EGS=... python benchmarks/accuracy.py WORK OUT
+    ./run.sh --recipe an4 --folds 3 --work-dir WORK --systems tri,tri-lda-mllt,tri-lda-mllt-sat,best,best-adapted
+    KALDI_BIN=... KALDI_EGS=... python benchmarks/accuracy.py WORK/corpus OUT --folds 3 --sizes 500,3000 --ours WORK
 
-Kaldi's LM weight and word penalty are the best for each fold's test set. Its finished steps in OUT are not repeated.
+Kaldi needs sox. Its hypotheses are kept in OUT/hyp, and a system that has them there is not trained again.
 """
 
-import json
-from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import click
-from kaldi import Kaldi
+from kaldi import JOBS, Kaldi
+from kaldi_best import Ladder, Peer, System
 
-from asrkit.data.datadir import read_data_dir, read_table
+from asrkit.cli import main
+from asrkit.data.datadir import Utterance, read_data_dir, read_table
+from asrkit.io.files import write_text
 from asrkit.lang.lexicon import read_lexicon
 from asrkit.scoring import compare, score
+from asrkit.training.recognition import format_transcripts
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+# Each of our systems, and its peer.
+PEERS: dict[str, Callable[[Peer], System]] = {
+    "tri-lda-mllt": lambda peer: peer.plain("lda-mllt"),
+    "tri-lda-mllt-sat": lambda peer: peer.plain("sat"),
+    "tri": lambda peer: peer.plain("tri"),
+    "best-adapted": lambda peer: peer.best(by_speaker=True),
+    "best": lambda peer: peer.best(by_speaker=False),
+}
+
+
+def splits(corpus: Path, folds: int) -> Iterator[dict[str, Sequence[Utterance]]]:
+    """As a recipe makes them."""
+    sets = {table.parent.name: read_data_dir(table.parent) for table in corpus.glob("*/text")}
+    if not folds:
+        yield {name: sets[name] for name in ("train", "dev", "test")}
+        return
+    pool = {each.id: each for utterances in sets.values() for each in utterances}.values()
+    enrolled = {each.id for each in sets.pop("adapt", [])}
+    speakers = sorted({each.speaker for utterances in sets.values() for each in utterances})
+    for tested in (set(speakers[fold::folds]) for fold in range(folds)):
+        test = [each for each in pool if each.speaker in tested and each.id not in enrolled]
+        yield {"train": [each for each in pool if each.speaker not in tested], "test": test}
 
 
 @click.command(help=__doc__)
-@click.argument("work", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
-def main(work: Path, out: Path) -> None:
-    corpus = work / "corpus"
-    pool = {item.id: item for table in corpus.glob("*/text") for item in read_data_dir(table.parent)}
-    lexicon, arpa = read_lexicon(corpus / "lexicon.txt"), next(corpus.glob("lm.arpa"), None)
-    heard: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    scored = [pool[key] for key in read_table(work / "hyp" / "reference")]
-    folds = json.loads((work / "results.json").read_text())["run"]["folds"]
-    for fold in range(1, folds + 1):
-        tested = set(sorted({item.speaker for item in scored})[fold - 1 :: folds])
-        test = [item for item in scored if item.speaker in tested]
-        sets = {"train": [item for item in pool.values() if item.speaker not in tested], "test": test}
-        for means, systems in (("utt", ("mono", "tri", "lda-mllt")), ("spk", ("sat",))):
-            kaldi = Kaldi(out / f"kaldi-{means}-{fold}")
-            kaldi.prepare(sets, lexicon, arpa, per_speaker=means == "spk")
-            for system in systems:
-                heard[f"Kaldi {system}"] |= kaldi.hypotheses(system)
-    for name in ("base", "best", "best-adapted", "mllr-100"):
-        if (path := work / "hyp" / f"{name}.txt").exists():
-            heard[name] = {key: text.split() for key, text in read_table(path).items()}
+@click.argument("corpus", type=FOLDER)
+@click.argument("out", type=FOLDER)
+@click.option("--ours", type=FOLDER, help="The work folder of asrkit's run.")
+@click.option("--folds", default=0)
+@click.option("--lm", type=click.Path(path_type=Path), help="In place of the corpus's lm.arpa.")
+@click.option("--sizes", multiple=True, help="LEAVES,GAUSSIANS to try; may be repeated. The first aligns for all.")
+@click.option("--only", multiple=True, type=click.Choice(list(PEERS)))
+@click.option("--nj", default=JOBS)
+def command(
+    corpus: Path, out: Path, ours: Path | None, folds: int, lm: Path | None, sizes: list[str], only: list[str], nj: int
+) -> None:
+    divided = list(splits(corpus, folds))
+    kaldis = [Kaldi(out / f"split-{index + 1}", nj) for index in range(len(divided))]
 
-    references, speakers = {key: pool[key].words for key in heard["base"]}, {u.id: u.speaker for u in pool.values()}
-    scores = {name: score(references, words, speakers) for name, words in heard.items()}
-    for name, result in scores.items():
-        click.echo(f"{result} {name}")
-    stock = min(("Kaldi mono", "Kaldi tri", "Kaldi lda-mllt"), key=lambda name: scores[name].errors)
-    pairs = [
-        ("base", "Kaldi mono"),
-        ("best", stock),
-        ("best-adapted", "Kaldi sat"),
-        ("best", "base"),
-        ("best", "mllr-100"),
-    ]
-    for ours, theirs in pairs:
-        if ours in scores and theirs in scores:
-            test, change = compare(scores[ours], scores[theirs]), scores[ours].errors / scores[theirs].errors - 1
-            low, high = test.interval
+    @cache
+    def peer() -> Peer:
+        lexicon, arpa = read_lexicon(corpus / "lexicon.txt"), lm or next(corpus.glob("lm.arpa"), None)
+        tried = [(int(leaves), int(gaussians)) for leaves, gaussians in (size.split(",") for size in sizes)]
+        return Peer([Ladder(*each, lexicon, arpa, tried[0]) for each in zip(kaldis, divided, strict=True)], tried)
+
+    tested = [each for sets in divided for each in sets["test"]]
+    references, speakers = {u.id: u.words or () for u in tested}, {u.id: u.speaker for u in tested}
+    for name in only or PEERS:
+        if not (kept := out / "hyp" / f"{name}.txt").exists():
+            system = PEERS[name](peer())
+            write_text(kept, format_transcripts(peer().hypotheses(system)))
+            click.echo(f"The peer of {name} is {system}")
+        theirs, *own = (
+            score(references, {key: line.split() for key, line in read_table(path).items()}, speakers)
+            for path in (kept, *(ours.glob(f"hyp/{name}.txt") if ours else ()))
+        )
+        click.echo(f"{name}: Kaldi {theirs}")
+        for result in own:
+            test = compare(result, theirs)
             click.echo(
-                f"{ours} against {theirs}: {change:+.0%} errors, "
-                f"{test.difference:+.2f} points ({low:+.2f} to {high:+.2f}), p = {test.p_value:.2g}"
+                f"{name}: asrkit {result}; {result.errors / theirs.errors - 1:+.0%} errors, {test.difference:+.2f} "
+                f"points ({test.interval[0]:+.2f}, {test.interval[1]:+.2f}), p = {test.p_value:.2g}"
             )
+    if usages := [usage for kaldi in kaldis for usage in kaldi.usages.values()]:
+        click.echo(f"Kaldi took {sum(usage.cpu_seconds for usage in usages):.0f} CPU seconds")
 
 
 if __name__ == "__main__":
-    main()
+    main(command)

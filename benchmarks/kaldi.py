@@ -1,10 +1,11 @@
-"""Kaldi's stock GMM recipes, run step by step with their times.
+"""A work folder for Kaldi's scripts, and its stock GMM recipes, run step by step with their times.
 
 KALDI_BIN names the folder of Kaldi's programs, and KALDI_EGS egs/wsj/s5 of a Kaldi checkout. A step that an earlier
-run finished in the same folder is not repeated, and reports the time that it took then.
+run finished in the same folder is not repeated, and its time is then NaN.
 """
 
 import json
+import math
 import os
 import shlex
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from pathlib import Path
 from measure import Usage, measure
 
 from asrkit.data.datadir import Utterance, read_table, write_data_dir
-from asrkit.lang.lexicon import SILENCE, Lexicon, Pronunciation, format_lexicon, phones_of
+from asrkit.lang.lexicon import SILENCE, SPOKEN_NOISE, Lexicon, Pronunciation, format_lexicon, phones_of
 
 JOBS = len(os.sched_getaffinity(0))
 # Each system after the monophones: the system that aligns for it, and its script.
@@ -28,11 +29,22 @@ STOCK_SIZE = (1800, 9000)  # Leaves and Gaussians, as in Kaldi's egs/an4.
 WIDE_BEAMS = "first_beam=16\nbeam=20\nlattice_beam=8\n"
 
 
+def grammar_script(arpa: Path | None, lang: str) -> str:
+    """Commands that give a lang folder its G.fst."""
+    symbols = f"{lang}/words.txt"
+    if not arpa:
+        return f"fstcompile --isymbols={symbols} --osymbols={symbols} data/one_word.txt | fstarcsort >{lang}/G.fst"
+    return (
+        f"arpa2fst --disambig-symbol='#0' --read-symbol-table={symbols} {shlex.quote(str(arpa.resolve()))} {lang}/G.fst"
+    )
+
+
 class Kaldi:
     """One work folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path, jobs: int = JOBS) -> None:
+        self.folder, self.jobs = folder.resolve(), jobs
+        self.usages: dict[str, Usage] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         path = f"{self.folder / 'utils'}:{os.environ['KALDI_BIN']}:{os.environ['PATH']}"
         self.environment = os.environ | {
@@ -45,10 +57,12 @@ class Kaldi:
     def run(self, name: str, script: str) -> Usage:
         record = self.folder / "usage" / f"{name}.json"
         if not record.exists():
-            usage = measure(["bash", "-eo", "pipefail", "-c", script], cwd=self.folder, env=self.environment)
+            self.usages[name] = measure(
+                ["bash", "-eo", "pipefail", "-c", script], cwd=self.folder, env=self.environment
+            )
             record.parent.mkdir(exist_ok=True)
-            record.write_text(json.dumps(usage))
-        return Usage(*json.loads(record.read_text()))
+            record.write_text(json.dumps(self.usages[name]))
+        return self.usages.setdefault(name, Usage(math.nan, math.nan, math.nan))
 
     def prepare(
         self, sets: dict[str, Sequence[Utterance]], lexicon: Lexicon, arpa: Path | None, per_speaker: bool = False
@@ -56,19 +70,16 @@ class Kaldi:
         """Data, grammar and features. With no `arpa`, an utterance is one word. Returns each set's MFCC time."""
         if not (self.folder / "usage" / "lang.json").exists():
             self._write_inputs(sets, lexicon, per_speaker)
-        symbols = "data/lang/words.txt"
-        grammar = (
-            f"arpa2fst --disambig-symbol='#0' --read-symbol-table={symbols} {shlex.quote(str(arpa.resolve()))} "
-            "data/lang/G.fst"
-            if arpa
-            else f"fstcompile --isymbols={symbols} --osymbols={symbols} data/one_word.txt | fstarcsort >data/lang/G.fst"
-        )
         egs = shlex.quote(os.environ["KALDI_EGS"])
+        # The diagnostics only write logs, so Kaldi is spared their time.
         self.run(
-            "lang", f"ln -sf {egs}/steps {egs}/utils .; prepare_lang.sh data/dict '<UNK>' data/tmp data/lang; {grammar}"
+            "lang",
+            f"cp -rL {egs}/steps .; ln -sf {egs}/utils .; "
+            "for script in steps/diagnostic/analyze_*.sh; do echo true >$script; done; "
+            f"prepare_lang.sh data/dict '<UNK>' data/tmp data/lang; {grammar_script(arpa, 'data/lang')}",
         )
         script = "steps/make_mfcc.sh --nj {0} data/{1}; steps/compute_cmvn_stats.sh data/{1}"
-        return {name: self.run(f"mfcc-{name}", script.format(JOBS, name)) for name in sets}
+        return {name: self.run(f"mfcc-{name}", script.format(self.jobs, name)) for name in sets}
 
     def _write_inputs(self, sets: dict[str, Sequence[Utterance]], lexicon: Lexicon, per_speaker: bool) -> None:
         texts = {
@@ -77,10 +88,10 @@ class Kaldi:
             "conf/decode.config": WIDE_BEAMS if len(lexicon) < 1000 else "",
             "data/one_word.txt": "".join(f"0 1 {word} {word}\n" for word in lexicon) + "1\n",
             "data/dict/lexicon.txt": format_lexicon(
-                lexicon | {"<UNK>": [Pronunciation((SILENCE,))]}, probabilities=False
+                lexicon | {"<UNK>": [Pronunciation((SPOKEN_NOISE,))]}, probabilities=False
             ),
             "data/dict/nonsilence_phones.txt": "".join(f"{phone}\n" for phone in phones_of(lexicon)[1:]),
-            "data/dict/silence_phones.txt": f"{SILENCE}\n",
+            "data/dict/silence_phones.txt": f"{SILENCE}\n{SPOKEN_NOISE}\n",
             "data/dict/optional_silence.txt": f"{SILENCE}\n",
         }
         for name, text in texts.items():
@@ -105,7 +116,7 @@ class Kaldi:
     def align(self, system: str) -> Usage:
         self.train(system)
         return self.run(
-            f"align-{system}", f"steps/align_si.sh --nj {JOBS} data/train data/lang exp/{system} exp/{system}_ali"
+            f"align-{system}", f"steps/align_si.sh --nj {self.jobs} data/train data/lang exp/{system} exp/{system}_ali"
         )
 
     def train(self, system: str, size: tuple[int, int] = STOCK_SIZE) -> Usage:
@@ -113,7 +124,8 @@ class Kaldi:
         if system == "mono":
             phones = 1 + len((self.folder / "data/dict/nonsilence_phones.txt").read_text().split())
             return self.run(
-                "train-mono", f"steps/train_mono.sh --nj {JOBS} --totgauss {48 * phones} data/train data/lang exp/mono"
+                "train-mono",
+                f"steps/train_mono.sh --nj {self.jobs} --totgauss {48 * phones} data/train data/lang exp/mono",
             )
         earlier, script = CHAIN[system]
         if not (self.folder / "usage" / f"train-{system}.json").exists():
@@ -129,7 +141,7 @@ class Kaldi:
         return self.run(
             f"decode-{system}",
             f"utils/mkgraph.sh data/lang {exp} {exp}/graph; "
-            f"steps/{script} --nj {JOBS} --config conf/decode.config --skip-scoring true "
+            f"steps/{script} --nj {self.jobs} --config conf/decode.config --skip-scoring true "
             f"{exp}/graph data/test {exp}/decode; "
             f"steps/score_kaldi.sh data/test {exp}/graph {exp}/decode",
         )
