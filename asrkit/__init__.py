@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from asrkit.features.mfcc import MfccConfig
     from asrkit.features.perturbation import Perturbation
     from asrkit.features.registry import register_front_end
+    from asrkit.hmm.lattice import WordLattice
     from asrkit.lang.lexicon import Pronunciation
     from asrkit.model.train import TrainConfig
     from asrkit.recipe.settings import Settings
     from asrkit.recognizer import Recognizer
     from asrkit.scoring import Comparison, Counts, Score, compare, score
-    from asrkit.steps.recordings import Span, Transcript
+    from asrkit.steps.recordings import Alternative, Span, Transcript
     from asrkit.systems.names import register_transform
     from asrkit.systems.system import Fmllr, Mllr, Mmi, Sat, System, TreeConfig, Vtln
     from asrkit.transforms.methods import FittedTransform, Transform
@@ -35,12 +36,13 @@ _NAMES_BY_MODULE = {
     "features.mfcc": "MfccConfig",
     "features.perturbation": "Perturbation",
     "features.registry": "register_front_end",
+    "hmm.lattice": "WordLattice",
     "lang.lexicon": "Pronunciation",
     "model.train": "TrainConfig",
     "recipe.settings": "Settings",
     "recognizer": "Recognizer",
     "scoring": "Comparison Counts Score compare score",
-    "steps.recordings": "Span Transcript",
+    "steps.recordings": "Alternative Span Transcript",
     "systems.names": "register_transform",
     "systems.system": "Fmllr Mllr Mmi Sat System TreeConfig Vtln",
     "transforms.methods": "FittedTransform Transform",

@@ -23,7 +23,16 @@ from asrkit.caches import cache_folders
 
 _njit: Any = numba.njit  # Its type stubs lack the options used here.
 # A kernel's cache follows its own file and these, which are compiled into functions of other files.
-_INLINED = ("compiled.py", "gmm/simd.py", "gmm/likelihood.py", "lang/automaton.py")
+_INLINED = (
+    "compiled.py",
+    "gmm/simd.py",
+    "gmm/likelihood.py",
+    "lang/automaton.py",
+    "hmm/acoustics.py",
+    "hmm/look_ahead.py",
+    "hmm/outlook.py",
+    "hmm/trellis.py",
+)
 
 
 @cache

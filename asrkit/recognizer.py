@@ -1,7 +1,6 @@
 """A model folder: everything that recognition needs, wherever the folder is moved."""
 
 import re
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ import numpy as np
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.adapt.mllr import MllrTransform
 from asrkit.config import Config
+from asrkit.decode.cache import cached_decoder
 from asrkit.decode.decoder import DecodeConfig, Decoder, Decoding, Grammar, decode_shard
 from asrkit.english import FOLDER as ENGLISH_FOLDER
 from asrkit.english import cmudict_path, is_english
@@ -22,13 +22,13 @@ from asrkit.errors import AsrkitError
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.registry import load_front_end
-from asrkit.hmm.graph import Graph
 from asrkit.hmm.networks import PHRASE_JOINER
 from asrkit.io.files import load_arrays, migrate, read_lines, save_arrays, write_text
 from asrkit.lang.lexicon import Lexicon, format_lexicon, in_own_symbols, read_lexicon
 from asrkit.lang.ngram import SENTENCE_END, NGramModel
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
+from asrkit.workdir.digests import file_digest
 
 FORMAT_VERSION = 1  # Of the arrays.
 MANIFEST_VERSION = 2
@@ -39,7 +39,6 @@ _FILES = (
     "front_end.npz",
     "lexiconp.txt",
     "grammar.npz",
-    "graph.npz",
     "adaptation.npz",
     "speakers.npz",
     TUNED,
@@ -82,8 +81,8 @@ def adapt_to_hypotheses(
 ) -> tuple[Shard, AcousticModel]:
     """The shard and the model for the last pass. A system that adapts its frames does so to its own hypotheses."""
     if adaptation:
-        for _ in range(adaptation.config.passes):
-            alignment = decode_shard(shard, model, decoder, config).alignment
+        for _ in range(adaptation.passes):
+            alignment = decode_shard(shard, model, decoder, config.rough()).alignment
             shard, model = adapt_shard(shard, alignment, adaptation, model), adaptation.model
     return shard, model
 
@@ -135,21 +134,15 @@ class Recognizer:
 
     @cached_property
     def decoder(self) -> Decoder:
-        """The compiled grammar: the folder's own if it is still that of this lexicon, tree and grammar."""
-        if isinstance(self.vocabulary, Path) and (path := self.vocabulary.with_name("graph.npz")).exists():
-            arrays = load_arrays(path, FORMAT_VERSION)
-            if arrays.get("made_from") == self._graph_digest(self.vocabulary):
-                graph = Graph._make(arrays[name] for name in Graph._fields)
-                if graph.is_walkable(self.model.tree.n_pdfs, len(self.grammar.ngram.words)):
-                    return Decoder(self.grammar, graph)
-        words = {part for word in self.grammar.ngram.words for part in word.split(PHRASE_JOINER)}
-        return Decoder.build(self.grammar, self.entries(words.__contains__), self.model)
+        """The compiled grammar."""
 
-    def _graph_digest(self, lexicon_file: Path) -> int:
-        ngram = self.grammar.ngram
-        parts = [*self.model.tree, ngram.arc_logprob[: len(ngram.words)]]
-        text = " ".join([*ngram.words, str(self.grammar.isolated)]).encode() + lexicon_file.read_bytes()
-        return zlib.crc32(b"".join(part.tobytes() for part in parts) + text)
+        def build() -> Decoder:
+            words = {part for word in self.grammar.ngram.words for part in word.split(PHRASE_JOINER)}
+            return Decoder.build(self.grammar, self.entries(words.__contains__), self.model)
+
+        if isinstance(self.vocabulary, Path):
+            return cached_decoder(self.grammar, self.vocabulary, self.model, build)
+        return build()
 
     def for_speaker(self, speaker: str) -> "Recognizer":
         """The recognizer adapted to one of the speakers that it was given MLLR transforms for."""
@@ -168,9 +161,8 @@ class Recognizer:
         check_free(folder)
         self.model.save(folder / "acoustic.npz")
         write_text(folder / "lexiconp.txt", format_lexicon(in_own_symbols(self.lexicon)))
-        save_arrays(folder / "grammar.npz", FORMAT_VERSION, self.grammar.ngram.to_arrays())
-        digest = self._graph_digest(folder / "lexiconp.txt")
-        save_arrays(folder / "graph.npz", FORMAT_VERSION, self.decoder.graph._asdict() | {"made_from": digest})
+        saved_with = {"lexicon_digest": file_digest(folder / "lexiconp.txt")}
+        save_arrays(folder / "grammar.npz", FORMAT_VERSION, self.grammar.ngram.to_arrays() | saved_with)
         if self.adaptation:
             self.adaptation.save(folder / "adaptation.npz")
         if self.speakers:
@@ -200,10 +192,11 @@ class Recognizer:
             )
         model = AcousticModel.load(folder / "acoustic.npz")
         manifest, front_end = _read_manifest(folder, model)
+        grammar, lexicon = load_arrays(folder / "grammar.npz", FORMAT_VERSION), folder / "lexiconp.txt"
         recognizer = cls(
             model,
-            cmudict_path() if is_built_in else folder / "lexiconp.txt",
-            Grammar(NGramModel.from_arrays(load_arrays(folder / "grammar.npz", FORMAT_VERSION)), manifest.isolated),
+            cmudict_path() if is_built_in else lexicon,
+            Grammar(NGramModel.from_arrays(grammar), manifest.isolated),
             front_end,
             _read_json(folder / TUNED, Tuned).onto(manifest.decode) if (folder / TUNED).exists() else manifest.decode,
             FrameAdaptation.load(folder / "adaptation.npz") if manifest.adapts_frames else None,
@@ -211,18 +204,15 @@ class Recognizer:
             manifest.guessed,
             manifest.knows_narrowband,
         )
-        if not is_built_in:
-            recognizer._check_lexicon(folder / "lexiconp.txt")
+        # A lexicon that is as it was saved need not be read.
+        is_as_saved = lexicon.is_file() and str(grammar.get("lexicon_digest")) == file_digest(lexicon)
+        if not (is_built_in or is_as_saved):
+            recognizer._check_lexicon(lexicon)
         return recognizer
 
     def _check_lexicon(self, path: Path) -> None:
-        """Refuse a lexicon that has lost words of the grammar. One that is as it was saved need not be read."""
-        graph, words = path.with_name("graph.npz"), self.grammar.ngram.words
-        if graph.exists() and path.is_file():
-            stored = load_arrays(graph, FORMAT_VERSION, names=["made_from"])
-            if stored.get("made_from") == self._graph_digest(path):
-                return
-        needed = set(words) - {SENTENCE_END}
+        """Refuse a lexicon that has lost words of the grammar."""
+        needed = set(self.grammar.ngram.words) - {SENTENCE_END}
         lexicon = self.entries(needed.__contains__)
         if all(_WHOLE_WORD_PHONE.fullmatch(phone) for phone in self.model.phones[1:]):
             # Such a model knows only its training words, however many the grammar has, and each has its own phones.

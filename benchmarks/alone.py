@@ -55,7 +55,7 @@ def kernels() -> Iterator[Row]:
         np.arange(pdfs + 1) * mixtures, np.full(size, 1 / mixtures), rng.normal(size=(size, dim)), np.ones((size, dim))
     )
     model = AcousticModel(model.phones, model.pipeline, model.tree, gmm, model.self_loop)
-    graph = expand(vocabulary_network(list(lexicon), [0.0] * 33, lexicon, model.phones, loop=True), model.tree)
+    graph = expand(vocabulary_network(list(lexicon), [0.0] * 33, lexicon, model.phones, loop=True)[0], model.tree)
     data, wide, labels = (
         rng.random((frames, dim), np.float32),
         rng.random((frames, 117), np.float32),

@@ -15,8 +15,9 @@ from scipy.stats import binomtest
 
 import asrkit
 from asrkit.data.datadir import read_data_dir
-from asrkit.decode.confidence import Competitor, decode_words
+from asrkit.decode.confidence import Competitor
 from asrkit.decode.decoder import Decoder, Grammar
+from asrkit.decode.words import Extras, decode_words
 from asrkit.io.audio import read_audio
 from asrkit.lang.ngram import uniform_ngram
 from asrkit.steps.vocabulary import speller_for
@@ -36,7 +37,9 @@ def judged(recognizer: asrkit.Recognizer, examples: list[asrkit.Example]) -> tup
         for inside in (rng.permutation(said)[: GRAMMAR_WORDS - 1].tolist(), []):
             others = rng.choice(sorted(lexicon.keys() - said), GRAMMAR_WORDS - len(inside), replace=False).tolist()
             decoder = Decoder.build(Grammar(uniform_ngram(inside + others), isolated), lexicon, model)
-            for token in decode_words(frames, model, decoder, recognizer.decode, competitor):
+            for token in decode_words(
+                frames, model, decoder, recognizer.decode, Extras(confidences=True), competitor
+            ).tokens:
                 middle = (token.begin + token.end) / 2 * recognizer.front_end.frame_shift
                 is_right = any(word.text == token.text and word.start <= middle <= word.end for word in aligned.words)
                 rows.append((token.confidence, is_right))

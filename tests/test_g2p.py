@@ -17,6 +17,7 @@ from asrkit.g2p.model import learn_g2p
 from asrkit.g2p.network import train_network
 from asrkit.g2p.pronounce import pronounce_words
 from asrkit.g2p.search import search_graphones
+from asrkit.io.cached import MAX_ENTRIES
 from asrkit.lang.automaton import automaton_of
 from asrkit.lang.lexicon import LexiconConfig, Pronunciation, format_lexicon, read_lexicon
 from asrkit.lang.ngram import estimate_ngram
@@ -252,7 +253,7 @@ def test_the_cache_need_not_be_writable(learnt, lexicon, tmp_path):
 
 
 def test_the_cache_keeps_the_models_last_used(learnt, tmp_path):
-    lexicons = [lexicon_of(planted_words(size)) for size in range(1, cache.MAX_CACHED_MODELS + 2)]
+    lexicons = [lexicon_of(planted_words(size)) for size in range(1, MAX_ENTRIES + 2)]
     for lexicon in lexicons[:-1]:
         cache.cached_g2p(lexicon)
     for path in tmp_path.rglob("*.npz"):
@@ -260,7 +261,7 @@ def test_the_cache_keeps_the_models_last_used(learnt, tmp_path):
     for lexicon in (lexicons[0], lexicons[-1], lexicons[0]):
         cache.cached_g2p(lexicon)
     assert learnt == lexicons
-    assert len(list(tmp_path.rglob("*.npz"))) == cache.MAX_CACHED_MODELS
+    assert len(list(tmp_path.rglob("*.npz"))) == MAX_ENTRIES
 
 
 def test_the_command_prints_a_lexicon(asrkit, lexicon, tmp_path):

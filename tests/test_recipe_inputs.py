@@ -172,7 +172,7 @@ def test_tuning_on_the_test_set_is_refused(tiny_corpus, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on a process's memory")
 @pytest.mark.parametrize(
     ("excess", "message"),
-    [("audio", "segments"), ("frames", "at most 30"), ("columns", "at most 1,024"), ("words", "limit is 200,000")],
+    [("audio", "segments"), ("frames", "at most 30"), ("columns", "at most 1,024"), ("words", "limit is 250,000")],
 )
 def test_limits_are_refused_under_a_memory_cap(asrkit, tiny_corpus, tmp_path, excess, message):
     inputs, options = inputs_of(tiny_corpus, ("train", "test")), []
@@ -186,7 +186,7 @@ def test_limits_are_refused_under_a_memory_cap(asrkit, tiny_corpus, tmp_path, ex
             stream.truncate(44 + size)
         inputs.sets["train"] = train
     elif excess == "words":
-        words = [f"w{number}" for number in range(200_001)]
+        words = [f"w{number}" for number in range(250_001)]
         lexicon = tmp_path / "lexicon.txt"
         lexicon.write_text(inputs.lexicon.read_text() + "".join(f"{word} B\n" for word in words))
         inputs, options = CorpusFiles(inputs.sets, lexicon), ["--lm", unigram(tmp_path / "lm.arpa", words)]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 from planted import LEXICON, PHONES, pdf_scores, random_model, speak
 
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
 from asrkit.hmm.alignment import aligned_pdfs, word_spans
 from asrkit.hmm.durations import Durations
-from asrkit.hmm.lattice import posteriors
 from asrkit.hmm.networks import SILENCE_COST, word_units
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
 from asrkit.model.acoustic import combine
@@ -78,23 +78,40 @@ def test_decoding_equals_brute_force(order, tied):
         assert words == best[1]
 
 
-def test_lattice_posteriors_equal_a_sum_over_all_paths():
-    rng = np.random.default_rng(0)
+def paths_of(lattice, node=0):
+    """Each path's arcs."""
+    if node == lattice.n_nodes - 1:
+        yield []
+    for index in np.flatnonzero(lattice.arcs["source"] == node):
+        yield from ([index, *rest] for rest in paths_of(lattice, lattice.arcs["target"][index]))
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_every_path_of_a_lattice_has_the_score_of_its_words_and_states(order):
+    rng = np.random.default_rng(order)
     model, frames = random_model(rng, DIM, tree=random_tree(rng)), rng.normal(size=(14, DIM)).astype("f4")
-    decoder = Decoder.build(Grammar(uniform_ngram(LEXICON), True), LEXICON, model)
-    expected = dict.fromkeys(LEXICON, 0.0)
-    for said, units, silences in chains(4):
-        if len(said) == 1:
-            total = chain_score(model, pdf_scores(model.gmm, frames), units, np.logaddexp, 0.2)
-            expected[said[0]] += np.exp(total - 0.2 * 2 * silences * SILENCE_COST)
+    ngram = estimate_ngram([rng.choice(list(LEXICON), 3).tolist() for _ in range(8)], order, LEXICON)
+    config, lattices = structs.replace(WIDE, lattice_beam=1e4), []
 
-    links = posteriors(decoder.search(model, frames, np.array([0, 14]), WIDE, True).lattice, decoder.graph, 0.2)
+    found = Decoder.build(Grammar(ngram), LEXICON, model).search(model, frames, np.array([0, 14]), config, lattices)
 
-    ended = decoder.graph.word[links.node]
-    for word, mass in expected.items():
-        found = links.posterior[links.leaves & (ended == decoder.grammar.ngram.words.index(word))].sum()
-        assert found == pytest.approx(mass / sum(expected.values()), abs=0.02)
-    assert np.bincount(links.frame, links.posterior) == pytest.approx(np.ones(14), abs=0.05)
+    (lattice,), scores, best, masses = lattices, pdf_scores(model.gmm, frames), {}, np.zeros(len(lattices[0].arcs))
+    for path in paths_of(lattice):
+        arcs, runs = lattice.arcs[path], lattice.runs_of(lattice.arcs[path])
+        said, stays = tuple(ngram.words[word] for word in arcs["word"] if word >= 0), model.self_loop[runs["pdf"]]
+        language = ngram.logprob(said) - np.count_nonzero(runs["label"] == 3 * INSIDE) * SILENCE_COST
+        emitted = scores[np.arange(14), np.repeat(runs["pdf"], runs["length"])].sum()
+        total = (
+            emitted + ((runs["length"] - 1) * np.log(stays) + np.log(1 - stays)).sum() + 2 * language - len(said) / 2
+        )
+        assert arcs["language"].sum() == pytest.approx(language, abs=1e-3)
+        assert arcs["score"].sum() == pytest.approx(total, abs=2e-3)
+        assert lattice.emissions(model.acoustics, frames)[path].sum() == pytest.approx(emitted, abs=2e-3)
+        best[said] = max(best.get(said, -np.inf), total)
+        masses[path] += np.exp(0.2 * total)
+    assert max(best.values()) == pytest.approx(found.scores[0], abs=2e-3)
+    assert len(best) > 0.8 * len({said for said, *_ in chains(4)})  # The word-pair approximation loses a few.
+    assert lattice.posteriors(0.2) == pytest.approx(masses / masses[lattice.arcs["source"] == 0].sum(), abs=1e-3)
 
 
 def test_alignment_agrees_with_hmmlearn():

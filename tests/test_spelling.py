@@ -155,7 +155,7 @@ def test_a_whole_word_model_may_know_fewer_words_than_its_grammar(model, tmp_pat
     lexicon = {phone.upper(): [Pronunciation((phone,))] for phone in own}
     grammar = Grammar(uniform_ngram([*lexicon, "UNTRAINED"]), isolated=True)
     Recognizer(replace(model.model, phones=("SIL", *own)), lexicon, grammar).save(tmp_path)
-    (tmp_path / "graph.npz").unlink()
+    (tmp_path / "lexiconp.txt").write_text((tmp_path / "lexiconp.txt").read_text() + "\n")
     assert Recognizer.load(tmp_path).lexicon == lexicon
     (tmp_path / "lexiconp.txt").write_text("W0P0 1.0 w0p0")
     with pytest.raises(AsrkitError, match="damaged"):

@@ -46,7 +46,7 @@ def work(tmp_path_factory):
         ("integ-mllr-100", [Mllr], 5, "enrolled"),
         ("mllr-unsupervised", [Mllr], 5, "unsupervised"),
         ("tri-mmi-basis-fmllr", [Mmi, asrkit.Fmllr], 5, "none"),
-        ("best-mllr-20", [Mmi, Mllr], 5, "enrolled"),
+        ("best-mllr-20", [Sat, Mmi, Mllr], 5, "enrolled"),
         ("tri-spliced-mhlda", [], 4, "none"),
     ],
 )

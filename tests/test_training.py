@@ -9,7 +9,7 @@ from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior, estimate_fmllr
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.adapt.vtln import choose_warp, estimate_warp
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
-from asrkit.decode.mmi import MmiConfig, accumulate_mmi, estimate_mmi
+from asrkit.decode.mmi import MmiConfig, accumulate_mmi, estimate_mmi, make_lattices
 from asrkit.errors import AsrkitError
 from asrkit.hmm.durations import estimate_durations
 from asrkit.jobs import Jobs
@@ -108,7 +108,7 @@ def test_the_tree_finds_a_planted_context():
 
 def test_durations_are_those_planted(truth):
     shard = Shard(corpus(np.random.default_rng(3), truth, 300), LEXICON)
-    durations = estimate_durations(duration_stats(shard, truth, 1000), truth.tree)
+    durations = estimate_durations(duration_stats(shard, align_shard(shard, truth, 1000), truth.tree), truth.tree)
     assert np.exp(durations.unit_durations[4:, 0]) == pytest.approx(10.3, abs=0.5)  # Three states of 2 to 5 frames.
     assert not durations.unit_durations[:4, 1].any()
 
@@ -123,10 +123,10 @@ def test_mmi_mends_a_damaged_model(truth):
         Decoder.build(Grammar(uniform_ngram(LEXICON)), LEXICON, model),
         MmiConfig(beam=1000, acoustic_scale=0.02),
     )
-    for _ in range(3):
-        model = estimate_mmi(
-            model, accumulate_mmi(Shard(clips, LEXICON), model, decoder, DecodeConfig(), config), config
-        )
+    shard = Shard(clips, LEXICON)
+    lattices = make_lattices(shard, model, decoder, DecodeConfig(), config)
+    for _ in range(6):
+        model = estimate_mmi(model, accumulate_mmi(shard, lattices, model, config), config)
     unseen = corpus(rng, truth, 100)
     assert errors(model, unseen) < errors(damaged, unseen) / 2
 

@@ -11,7 +11,7 @@ from asrkit import Recognizer, api
 from asrkit.decode.decoder import Grammar
 from asrkit.features.front_end import StoredFeatures
 from asrkit.features.pipeline import FeaturePipeline
-from asrkit.hmm.path_scores import frame_scores
+from asrkit.hmm.acoustics import frame_scores
 from asrkit.lang.lexicon import Pronunciation
 from asrkit.lang.ngram import uniform_ngram
 from asrkit.model.acoustic import AcousticModel, combine

@@ -22,14 +22,17 @@ class FmllrConfig(Config, frozen=True):
 
     prior_frames: Annotated[
         float, Meta(gt=0, description="The prior's strength outside the basis, in frames of speech.")
-    ] = 1000
+    ] = 200
+    varied_frames: Annotated[
+        float, Meta(ge=0, description="With fewer frames than this, that prior is stronger in proportion.")
+    ] = 1200
     basis_size: Annotated[int, Meta(ge=0, description="The most basis transforms kept.")] = 100
-    basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 5
-    silence_step: Annotated[int, Meta(ge=1, description="Only one frame of silence in this many counts.")] = 2
+    basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 10
+    silence_step: Annotated[int, Meta(ge=1, description="Only one frame of silence in this many counts.")] = 8
     iterations: Annotated[int, Meta(ge=1, description="Conjugate-gradient steps in an update.")] = 6
-    updates: Annotated[int, Meta(ge=1, description="EM updates of a transform, on one hypothesis.")] = 4
-    passes: Annotated[int, Meta(ge=1, description="Rounds of adapting and recognising again.")] = 1
-    training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 2
+    updates: Annotated[int, Meta(ge=1, description="EM updates of a transform, on one hypothesis.")] = 3
+    passes: Annotated[int, Meta(ge=1, description="Rounds of adapting to a speaker and recognising again.")] = 2
+    training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 5
 
 
 class FmllrPrior(NamedTuple):
@@ -71,7 +74,8 @@ def estimate_fmllr(
     pull, precision, count = expected[:, :dim], expected[:, dim:-1].copy(), float(expected[:, -1].sum())
     row_scale, whitener = prior.row_scale.astype(np.float32), prior.whitener.astype(np.float32)
     white = frames @ whitener[:, :-1].T + whitener[:, -1]
-    outside = config.prior_frames
+    # A few seconds hold few phones, which a loose prior would take for the speaker.
+    outside = config.prior_frames * max(1, config.varied_frames / max(count, 1))
     inside = np.minimum(config.basis_frames / prior.variances, outside).astype(np.float32)
 
     def scaled(change: np.ndarray, in_basis: np.ndarray, elsewhere: float) -> np.ndarray:

@@ -18,7 +18,7 @@ from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard, Transforms
 from asrkit.tree.tree import LABELS_PER_PHONE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ENOUGH_FRAMES = 20_000  # Longer speech is thinned out, as it would tell a transform little more.
 
 
@@ -32,6 +32,11 @@ class FrameAdaptation:
     per_speaker: bool  # otherwise each utterance stands alone
     warps: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
 
+    @property
+    def passes(self) -> int:
+        """One utterance moves its transform too little to be worth a second."""
+        return self.config.passes if self.per_speaker else 1
+
     def save(self, path: Path) -> None:
         own: dict[str, Any] = {f"prior_{name}": value for name, value in self.prior._asdict().items()}
         own |= {
@@ -43,7 +48,7 @@ class FrameAdaptation:
 
     @classmethod
     def load(cls, path: Path) -> "FrameAdaptation":
-        arrays = load_arrays(path, FORMAT_VERSION)
+        arrays = load_arrays(path, FORMAT_VERSION, {1: _with_even_prior})
         model = AcousticModel.from_arrays(arrays, path)
         try:
             prior = FmllrPrior._make(arrays[f"prior_{name}"] for name in FmllrPrior._fields)
@@ -51,6 +56,11 @@ class FrameAdaptation:
             return cls(model, prior, config, bool(arrays["per_speaker"]), arrays["warps"])
         except (KeyError, msgspec.MsgspecError):
             raise AsrkitError(f"{path}: holds no adaptation. Copy it again, or train it again.") from None
+
+
+def _with_even_prior(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """In version 1 the prior's strength did not depend on the amount of speech."""
+    return arrays | {"config": np.array(str(arrays.get("config")).replace("{", '{"varied_frames":0,', 1))}
 
 
 def adapt_shard(

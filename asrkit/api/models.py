@@ -13,11 +13,13 @@ from threadpoolctl import threadpool_limits
 from asrkit.data.datadir import Utterance
 from asrkit.data.faults import MAX_LISTED
 from asrkit.decode.decoder import Grammar
+from asrkit.decode.words import Extras
 from asrkit.errors import AsrkitError
 from asrkit.features.front_end import FrontEnd, StoredFeatures
 from asrkit.features.mfcc import MfccConfig
 from asrkit.features.pipeline import Cmn, FeaturePipeline
 from asrkit.io.audio import AudioConfig, AudioSource
+from asrkit.io.owned import refuse_filled
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon, Pronunciation, phones_of, read_lexicon
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
@@ -39,11 +41,12 @@ from asrkit.steps.recordings import (
     read_coefficients_of,
     warn_of_truncation,
 )
-from asrkit.steps.transcribe import transcribe_inputs
-from asrkit.steps.vocabulary import with_vocabulary
+from asrkit.steps.transcribe import transcribe_inputs, writing_lattices
+from asrkit.steps.vocabulary import rescorer_for, with_vocabulary
 
 StrPath = str | PathLike[str]
 Words = str | Sequence[str]
+_MAX_NBEST = 10_000
 
 
 class Example(NamedTuple):
@@ -150,6 +153,10 @@ def transcribe(
     beam: float | None = None,
     speaker: str | None = None,
     confidences: bool = True,
+    rescore: StrPath | None = None,
+    mbr: bool = False,
+    nbest: int | None = None,
+    lattices: StrPath | None = None,
     nj: int | None = None,
     **reading: Any,
 ) -> list[Transcript]:
@@ -157,16 +164,26 @@ def transcribe(
 
     An utterance that cannot be read has its `error` set. `words` is a list, or the path of one. With `out`, also
     write a file there for each recording and each of the `formats`.
+
+    `rescore` is a larger ARPA model for the lattices. `mbr` chooses their words by minimum Bayes risk. `nbest` fills
+    each result's `alternatives`. `lattices` is a new folder for them, in Kaldi's format.
     """
+    if not 0 <= (nbest or 0) <= _MAX_NBEST:
+        raise AsrkitError(f"Cannot list the {nbest} best sentences. Ask for 1 to {_MAX_NBEST:,}, or for lattices.")
+    if lattices is not None:
+        refuse_filled(Path(lattices))
     listed = Path(words) if isinstance(words, str | PathLike) else words
     recognizer = with_vocabulary(_recognizer(model), listed, _path(lexicon), _path(lm), one_word)
     if search := {name: value for name, value in {"lm_weight": lm_weight, "beam": beam}.items() if value is not None}:
         recognizer = replace(recognizer, decode=structs.replace(recognizer.decode, **search).checked())
     items, audio = _inputs(data, recognizer, reading, uses_text=False)
     folder = None if out is None else MirroredFolder(Path(out), items, _split(formats) or ["text"])
+    rescorer = None if rescore is None else rescorer_for(recognizer.grammar, Path(rescore))
+    extras = Extras(confidences, rescorer, mbr, nbest or 0, lattices is not None)
     with threadpool_limits(1):
         recognizer = choose_speaker(recognizer, speaker, items)
-        results = _report(list(transcribe_inputs(recognizer, items, audio, Jobs(nj), confidences)))
+        heard = transcribe_inputs(recognizer, items, audio, Jobs(nj), extras)
+        results = _report(list(heard if lattices is None else writing_lattices(heard, Path(lattices), recognizer)))
     if folder:
         folder.write_transcriptions(results)
     return results

@@ -60,6 +60,10 @@ def _reads_audio(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--one-word/--loop", default=None, help="One word an utterance, or any number.  [default: as MODEL]")
 @click.option("--lm-weight", type=click.FloatRange(min=0), help="Weight of the grammar.  [default: MODEL's]")
 @click.option("--beam", type=click.FloatRange(min=1), help="Width of the search.  [default: MODEL's]")
+@click.option("--rescore", type=FILE, help="A larger ARPA model, to replace the first in the lattices.")
+@click.option("--mbr", is_flag=True, help="Choose words for the fewest expected errors.")
+@click.option("--nbest", type=click.IntRange(min=1), help="List this many sentences, as JSON or printed text.")
+@click.option("--lattices", type=NEW_FOLDER, help="Write word lattices here, in Kaldi's format.")
 @tier_option
 @_speaker
 @_reads_audio
@@ -78,6 +82,8 @@ def transcribe(model: Path, audio: tuple[Path, ...], form: str, out: Path | None
 
     if not out and form not in _FORMATS_OF_MANY and (len(audio) > 1 or audio[0].is_dir()):
         raise AsrkitError(f"--format {form} gives a file for each recording. Name a folder for them with --out.")
+    if options["nbest"] and form != "json" and (out or form != "text"):
+        raise AsrkitError("--nbest has no place in these files. Add --format json, or print the text.")
     results = api.transcribe(model, audio, out, formats=form, confidences=form in ("json", "ctm"), **options)
     failed = sum(bool(result.error) for result in results)
     if out:
@@ -91,10 +97,10 @@ def transcribe(model: Path, audio: tuple[Path, ...], form: str, out: Path | None
 def _as_text(results: "list[Transcript]", form: str, audio: Path) -> str:
     from asrkit.steps.inputs import file_input
     from asrkit.steps.mirrored import Recording, Track, Turn
-    from asrkit.steps.timed_text import format_ctm, format_json, format_recording
+    from asrkit.steps.timed_text import format_ctm, format_json, format_lines, format_recording
 
     if form == "text":
-        return "".join(f"{result.id} {result.text}".rstrip() + "\n" for result in results if not result.error)
+        return format_lines(results)
     if form in _FORMATS_OF_MANY:
         return format_json(results) if form == "json" else format_ctm(results)
     if not results[0].seconds:

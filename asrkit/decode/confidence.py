@@ -1,17 +1,14 @@
-"""Recognition with each word's frames and its confidence."""
+"""How sure a recognised word is."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from asrkit.decode.decoder import DecodeConfig, Decoder
 from asrkit.decode.filler import free_phones, phone_loop
-from asrkit.hmm.alignment import phone_bounds, word_spans
+from asrkit.hmm.acoustics import frame_scores
+from asrkit.hmm.alignment import phone_bounds
 from asrkit.hmm.graph import Graph
-from asrkit.hmm.lattice import posteriors
-from asrkit.hmm.networks import PHRASE_JOINER
-from asrkit.hmm.path_scores import frame_scores
+from asrkit.hmm.lattice import WordLattice
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM
 from asrkit.tree.tree import LABELS_PER_PHONE, STATES
@@ -58,33 +55,24 @@ def state_separation(model: AcousticModel) -> float:
     return max(float(np.median(scores.diagonal() - scores)), 1.0)
 
 
-def decode_words(
-    frames: np.ndarray, model: AcousticModel, decoder: Decoder, config: DecodeConfig, competitor: Competitor | None
-) -> Iterator[Token]:
-    """The words of one utterance, with confidences if there is a competitor. The words of a phrase share one.
+def confidences(
+    frames: np.ndarray, model: AcousticModel, competitor: Competitor, lattice: WordLattice, path: np.ndarray
+) -> list[float]:
+    """Those of the words on a path of a lattice.
 
     A confidence is the probability that the grammar allows what was said, times the posterior of the grammar's paths on
     which the same word ends within half its length of its end.
     """
-    bounds, graph = np.array([0, len(frames)]), decoder.graph
-    paths = decoder.search(model, frames, bounds, config, keep_lattice=competitor is not None)
-    (words,), alignment = decoder.read(paths, bounds)
-    if not words:
-        return
-    if competitor and paths.lattice:
-        links = posteriors(paths.lattice, graph, _ACOUSTIC_SCALE * REFERENCE_DIM / model.scored_dim)
-        ending = np.where(links.leaves, graph.word[links.node], -1)
-        free = free_phones(frames, model, competitor.loop)
-        fits = (frame_scores(model.acoustics, frames, graph.pdf[paths.nodes]) - free.scores) / competitor.separation
-    spans = iter(word_spans(alignment.labels))
-    for phrase in words:
-        tokens = [Token(word, *next(spans)) for word in phrase.split(PHRASE_JOINER)]
-        begin, end, confidence = tokens[0].begin, tokens[-1].end, None
-        if competitor:
-            agrees = (ending == graph.word[paths.nodes[end - 1]]) & (2 * np.abs(links.frame + 1 - end) <= end - begin)
-            posterior = min(float(links.posterior[agrees].sum()), 1.0)
-            confidence = round(posterior * _in_grammar(fits, alignment.labels, free.is_speech, begin, end), 3)
-        yield from (token._replace(confidence=confidence) for token in tokens)
+    arcs, posteriors = lattice.arcs, lattice.posteriors(_ACOUSTIC_SCALE * REFERENCE_DIM / model.scored_dim)
+    free, runs = free_phones(frames, model, competitor.loop), lattice.runs_of(path)
+    labels, pdfs = (np.repeat(runs[name], runs["length"]) for name in ("label", "pdf"))
+    fits = (frame_scores(model.acoustics, frames, pdfs) - free.scores) / competitor.separation
+    found = []
+    for word, begin, end in path[["word", "begin", "end"]][path["word"] >= 0].tolist():
+        agrees = (arcs["word"] == word) & (2 * np.abs(arcs["end"] - end) <= end - begin)
+        posterior = min(float(posteriors[agrees].sum()), 1.0)
+        found.append(round(posterior * _in_grammar(fits, labels, free.is_speech, begin, end), 3))
+    return found
 
 
 def _in_grammar(fits: np.ndarray, labels: np.ndarray, is_speech: np.ndarray, begin: int, end: int) -> float:

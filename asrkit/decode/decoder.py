@@ -6,11 +6,13 @@ from itertools import pairwise
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
-from asrkit.hmm.graph import Graph, expand
+from asrkit.hmm.graph import Graph, expand_arcs
+from asrkit.hmm.lattice import WordLattice
+from asrkit.hmm.look_ahead import LookAhead, build_look_ahead
 from asrkit.hmm.networks import PHRASE_JOINER, vocabulary_network
 from asrkit.hmm.search import Paths, SearchOptions, search
 from asrkit.lang.automaton import NO_NGRAM, Automaton, automaton_of
@@ -20,7 +22,10 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, Alignment
 from asrkit.model.shards import Shard
 
-MAX_VOCABULARY = 200_000
+MAX_VOCABULARY = 250_000
+_LARGE_GRAPH, _MANY_TOKENS = 30_000, 500  # From here on, acoustic look-ahead saves more than it costs.
+_OUTLOOK_WEIGHT = 1.0
+_LEAST_DIVISOR = 5.0
 
 
 class DecodeConfig(Config, frozen=True):
@@ -31,12 +36,27 @@ class DecodeConfig(Config, frozen=True):
     lm_weight: Annotated[float, Meta(ge=0, description="Multiplies the grammar's log probabilities.")] = 14
     word_penalty: Annotated[float, Meta(description="Subtracted for each word.")] = 0
     duration_weight: Annotated[float, Meta(ge=0, description="Of phone durations, in models that have them.")] = 5
+    lattice_beam: Annotated[float, Meta(gt=0, description="Lattices keep the paths this close to the best.")] = 70
+
+    def rough(self) -> "DecodeConfig":
+        """For a pass that only guides adaptation, which a few more errors do not harm."""
+        return structs.replace(self, beam=0.7 * self.beam, max_active=max(self.max_active // 4, 10))
+
+    def posterior_scale(self, model: AcousticModel) -> float:
+        """What makes path scores into log probabilities: the grammar's then count once."""
+        return REFERENCE_DIM / model.scored_dim / max(self.lm_weight, _LEAST_DIVISOR)
 
     def options(self, model: AcousticModel) -> SearchOptions:
         scale = model.scored_dim / REFERENCE_DIM
-        lm_weight, penalty = self.lm_weight * scale, self.word_penalty * scale
-        duration_weight = self.duration_weight * scale if model.durations else 0.0
-        return SearchOptions(self.beam * scale, self.max_active, lm_weight, penalty, 1, duration_weight)
+        return SearchOptions(
+            beam=self.beam * scale,
+            max_active=self.max_active,
+            lm_weight=self.lm_weight * scale,
+            word_penalty=self.word_penalty * scale,
+            retries=1,
+            duration_weight=self.duration_weight * scale if model.durations else 0.0,
+            lattice_beam=self.lattice_beam * scale,
+        )
 
 
 class Grammar(NamedTuple):
@@ -44,6 +64,9 @@ class Grammar(NamedTuple):
 
     ngram: NGramModel
     isolated: bool = False
+
+    def automaton(self) -> Automaton:
+        return NO_NGRAM if self.isolated else automaton_of(self.ngram)
 
 
 class Decoding(NamedTuple):
@@ -59,6 +82,7 @@ class Decoder:
 
     grammar: Grammar
     graph: Graph
+    look_ahead: LookAhead
 
     @classmethod
     def build(cls, grammar: Grammar, lexicon: Lexicon, model: AcousticModel) -> "Decoder":
@@ -68,15 +92,13 @@ class Decoder:
         if not any(word in lexicon or PHRASE_JOINER in word for word in words):
             raise AsrkitError("The lexicon has none of the grammar's words. Check their letter case and spelling.")
         costs = np.zeros(len(words)) if grammar.isolated else -grammar.ngram.arc_logprob[: len(words)]
-        network = vocabulary_network(words, costs.tolist(), lexicon, model.phones, loop=not grammar.isolated)
-        return cls(grammar, expand(network, model.tree))
+        network, ranges = vocabulary_network(words, costs.tolist(), lexicon, model.phones, loop=not grammar.isolated)
+        graph, node_arcs = expand_arcs(network, model.tree)
+        return cls(grammar, graph, build_look_ahead(graph, node_arcs, ranges, grammar.automaton()))
 
     @cached_property
     def automaton(self) -> Automaton:
-        ngram = self.grammar.ngram
-        if self.grammar.isolated:
-            return NO_NGRAM
-        return automaton_of(ngram)
+        return self.grammar.automaton()
 
     def search(
         self,
@@ -84,9 +106,12 @@ class Decoder:
         frames: np.ndarray,
         bounds: np.ndarray,
         config: DecodeConfig,
-        keep_lattice: bool = False,
+        lattices: list[WordLattice] | None = None,
     ) -> Paths:
-        return search(self.graph, model.acoustics, frames, bounds, config.options(model), self.automaton, keep_lattice)
+        options = config.options(model)
+        if len(self.graph.pdf) > _LARGE_GRAPH and config.max_active >= _MANY_TOKENS:
+            options = options._replace(outlook_weight=_OUTLOOK_WEIGHT)
+        return search(self.graph, model.acoustics, frames, bounds, options, self.automaton, self.look_ahead, lattices)
 
     def read(self, paths: Paths, bounds: np.ndarray) -> Decoding:
         """The words along paths."""

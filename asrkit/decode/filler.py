@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asrkit.hmm.acoustics import Acoustics, frame_scores
 from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import NO_WORD, SILENCE_COST, PhoneNetwork
-from asrkit.hmm.path_scores import frame_scores
-from asrkit.hmm.search import Acoustics, search
+from asrkit.hmm.search import search
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, align_options
 from asrkit.tree.tree import INSIDE, LABELS_PER_PHONE, LEAF, POSITIONS, STATES, Tree

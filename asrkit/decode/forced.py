@@ -8,9 +8,9 @@ import numpy as np
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
 from asrkit.decode.filler import EDGE_COST, acoustics_with_filler, free_phones, graph_with_filler, phone_loop
 from asrkit.decode.pieces import Pieces
+from asrkit.hmm.acoustics import frame_scores
 from asrkit.hmm.graph import Graph
 from asrkit.hmm.networks import transcript_network
-from asrkit.hmm.path_scores import frame_scores
 from asrkit.hmm.search import search
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import REFERENCE_DIM, Alignment, align_options
@@ -68,7 +68,7 @@ def force(shard: Shard, model: AcousticModel, adaptation: FrameAdaptation | None
 
     forced = aligned(Shard([clip for each in cut for clip in each.clips], {}, resident=True), model)
     if adaptation:
-        for _ in range(adaptation.config.passes):
+        for _ in range(adaptation.passes):
             forced = aligned(adapt_shard(forced.pieces, forced.alignment, adaptation, forced.model), adaptation.model)
     return forced
 

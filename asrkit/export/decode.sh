@@ -187,12 +187,15 @@ decode_with_fmllr() {
   frames "$data/feats.scp" >"$out/frames.ark"
   if ! $use_tables; then
     table=$out/fmllr.ark
+    local estimate=(gmm-est-fmllr-gpost --fmllr-update-type="$fmllr_update_type" "$model/final.mdl")
+    if [[ $fmllr == utt && -f $model/fmllr.basis ]]; then
+      estimate=(gmm-est-basis-fmllr-gpost "$model/final.mdl" "$model/fmllr.basis")
+    fi
     search "$model/final.alimdl" "ark:$out/first-pass.ali" <"$out/frames.ark" >/dev/null
     ali-to-post "ark:$out/first-pass.ali" ark:- |
       weight-silence-post 0.01 "$(<"$lang/phones/silence.csl")" "$model/final.alimdl" ark:- ark:- |
       gmm-post-to-gpost "$model/final.alimdl" "ark:$out/frames.ark" ark:- ark:- |
-      gmm-est-fmllr-gpost --fmllr-update-type="$fmllr_update_type" --spk2utt=ark:<(invert "$owners") \
-        "$model/final.mdl" "ark:$out/frames.ark" ark:- "ark:$table"
+      "${estimate[0]}" --spk2utt=ark:<(invert "$owners") "${estimate[@]:1}" "ark:$out/frames.ark" ark:- "ark:$table"
   fi
   transform-feats --utt2spk="ark:$owners" "ark:$table" "ark:$out/frames.ark" ark:- | search "$model/final.mdl"
   rm "$out/frames.ark"

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from asrkit.errors import AsrkitError
-from asrkit.export.hmm import encode_model, format_tree, state_triples, transition_ids
+from asrkit.export.hmm import encode_fmllr_basis, encode_model, format_tree, state_triples, transition_ids
 from asrkit.export.lang import ACOUSTIC_SCALE, write_lang
 from asrkit.export.matrix import REDUNDANT_ROWS, has_dependent_rows, write_kaldi_matrix
 from asrkit.features.mfcc import MfccConfig, kaldi_mfcc_conf
 from asrkit.io.archives import write_archive
 from asrkit.io.files import atomic_write, write_text
+from asrkit.io.owned import refuse_filled
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard
@@ -39,8 +40,7 @@ def export_model(model: Path | str, out: Path | str) -> None:
     recognizer = Recognizer.load(model)
     if reason := export_obstacle(recognizer):
         raise AsrkitError(f"{model}: cannot be exported, as {reason}.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise AsrkitError(f"{out}: already holds something, which is left as it is. Name a new or empty folder.")
+    refuse_filled(out)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
         scratch = Path(name)
@@ -72,6 +72,9 @@ def write_experiment(folder: Path, recognizer: Recognizer, name: str) -> None:
     for file, each in models.items():
         with atomic_write(folder / file) as stream:
             stream.write(encode_model(each))
+    if adaptation and len(adaptation.prior.basis):
+        with atomic_write(folder / "fmllr.basis") as stream:
+            stream.write(encode_fmllr_basis(adaptation.prior))
     write_text(folder / "tree", format_tree(model.tree, len(model.phones)))
     shutil.copyfile(folder / "lang/phones.txt", folder / "phones.txt")
     if speakers := recognizer.speakers:

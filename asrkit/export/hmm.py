@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from asrkit.adapt.fmllr import FmllrPrior
 from asrkit.export.phones import FIRST_UNIT, PAUSE, phone_units, phone_variants
 from asrkit.hmm.alignment import aligned_pdfs, state_starts
 from asrkit.io.objects import BINARY_MARK, CELL
@@ -124,16 +125,30 @@ def encode_model(model: AcousticModel) -> bytes:
     return b"".join(parts)
 
 
+def encode_fmllr_basis(prior: FmllrPrior) -> bytes:
+    """The binary `fmllr.basis`. Kaldi reads its size as an unsigned number."""
+    dim = len(prior.row_scale)
+    changes = prior.row_scale * prior.basis.reshape(-1, dim, dim + 1) @ prior.whitener
+    head = BINARY_MARK + b"<BASISFMLLRPARAM> <NUMBASIS> " + struct.pack("<bI", -4, len(changes))
+    return head + b"<BASIS> " + b"".join(map(_floats, changes)) + b"</BASISFMLLRPARAM> "
+
+
 def transition_ids(labels: np.ndarray, bounds: np.ndarray, tree: Tree, triples: np.ndarray) -> np.ndarray:
-    """Each frame's transition-id, or 0 where unaligned. As in Kaldi's graphs, a state's way out precedes its loops."""
+    """Each frame's transition-id, or 0 where unaligned."""
     starts = state_starts(labels, bounds)
-    pdfs = aligned_pdfs(labels, bounds, tree)[starts]
-    units, states = np.divmod(labels[starts].astype(np.int64), STATES)
+    pdfs, lengths = aligned_pdfs(labels, bounds, tree)[starts], np.diff(starts, append=len(labels))
+    return np.where(labels >= 0, run_transition_ids(labels[starts], pdfs, lengths, triples), 0)
+
+
+def run_transition_ids(labels: np.ndarray, pdfs: np.ndarray, lengths: np.ndarray, triples: np.ndarray) -> np.ndarray:
+    """The same from stays in states. As in Kaldi's graphs, a state's way out precedes its loops."""
+    units, states = np.divmod(labels.astype(np.int64), STATES)
     # Silence between words has the unit of silence inside a word. The last phone at a word's edge tells which it is.
     edges = np.maximum.accumulate(np.where(units % POSITIONS != INSIDE, np.arange(len(units)), 0))
     phones = np.where((units == INSIDE) & (units[edges] % POSITIONS != BEGIN), PAUSE, units + FIRST_UNIT)
-    places = np.array([STATES * tree.n_pdfs, tree.n_pdfs, 1])
+    n_pdfs = triples[:, 2].max() + 1
+    places = np.array([STATES * n_pdfs, n_pdfs, 1])
     loops = 1 + 2 * np.searchsorted(triples @ places, np.column_stack([phones, states, pdfs]) @ places)
-    ids = np.repeat(loops.astype(np.int32), np.diff(starts, append=len(labels)))
-    ids[starts] += 1
-    return np.where(labels >= 0, ids, 0)
+    ids = np.repeat(loops.astype(np.int32), lengths)
+    ids[np.cumsum(lengths, dtype=np.int64) - lengths] += 1
+    return ids

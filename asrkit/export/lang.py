@@ -49,11 +49,28 @@ class _LexiconEntry(NamedTuple):
     cost: float
 
 
+def word_table(recognizer: Recognizer) -> list[str]:
+    """The words in order of id."""
+    lexicon, _ = _with_unknown_word(recognizer.lexicon, recognizer.model.phones)
+    return ["<eps>", *sorted(lexicon), _BACK_OFF, SENTENCE_START, SENTENCE_END]
+
+
+def write_word_table(path: Path, words: Sequence[str]) -> list[str]:
+    """Returns the symbols. Kaldi's tables split at spaces, which a headword may hold."""
+    symbols = renamed(words, {word: "_".join(word.split()) for word in words})
+    _write_table(path, symbols)
+    return symbols
+
+
+def _write_table(path: Path, symbols: Sequence[str]) -> None:
+    _write_lines(path, (f"{symbol} {index}" for index, symbol in enumerate(symbols)))
+
+
 def write_lang(folder: Path, recognizer: Recognizer) -> None:
     """Write a whole `lang` folder."""
     phones, weights = recognizer.model.phones, GraphWeights.of(recognizer)
     lexicon, unknown = _with_unknown_word(recognizer.lexicon, phones)
-    words = ["<eps>", *sorted(lexicon), _BACK_OFF, SENTENCE_START, SENTENCE_END]
+    words = word_table(recognizer)
     word_ids, phone_ids = ({name: index for index, name in enumerate(names)} for names in (words, phones))
     entries = [
         _LexiconEntry(
@@ -69,10 +86,8 @@ def write_lang(folder: Path, recognizer: Recognizer) -> None:
     marked = list(_mark_homophones(entries, back_off))
     symbols += [f"#{n}" for n in range(max(2, *(entry.phones[-1] - back_off + 1 for entry in marked)))]
 
-    # Kaldi's tables split at spaces, which a headword may hold.
-    word_symbols = renamed(words, {word: "_".join(word.split()) for word in words})
-    for name, table in (("phones.txt", symbols), ("words.txt", word_symbols)):
-        _write_lines(folder / name, (f"{symbol} {index}" for index, symbol in enumerate(table)))
+    word_symbols = write_word_table(folder / "words.txt", words)
+    _write_table(folder / "phones.txt", symbols)
     write_text(folder / "topo", format_topology(len(phones)))
     _write_lines(folder / "oov.txt", [unknown])
     _write_lines(folder / "oov.int", [word_ids[unknown]])

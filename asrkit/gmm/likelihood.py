@@ -1,4 +1,4 @@
-"""Mixture likelihoods and Gaussian posteriors, for a tile of eight frames at a time."""
+"""Mixture likelihoods and Gaussian posteriors, for a tile of sixteen frames at a time."""
 
 from typing import NamedTuple
 

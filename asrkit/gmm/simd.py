@@ -1,4 +1,4 @@
-"""A numba type for eight float32 lanes, held in registers. LLVM maps it to AVX, SSE or NEON.
+"""A numba type for sixteen float32 lanes, held in registers. LLVM maps it to AVX-512, AVX, SSE or NEON.
 
 numba's own vectoriser keeps partial sums in memory, which costs the likelihood loop most of its speed.
 """
@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # Its type stubs do not see that the first parameter is supplied.
-LANES = 8
+LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 

@@ -18,7 +18,7 @@ class Graph(NamedTuple):
     """
 
     pdf: np.ndarray  # (nodes,), or JUNCTION
-    label: np.ndarray
+    label: np.ndarray  # For a junction, the first root of the phone that follows, or -1 if that may be any.
     word: np.ndarray  # the word that ends on leaving this node, or NO_WORD
     final: np.ndarray
     first_arc: np.ndarray  # (nodes + 1,)
@@ -127,6 +127,11 @@ def _connect(
 
 def expand(network: PhoneNetwork, tree: Tree) -> Graph:
     """Give each phone its states, once for each class of neighbours that the tree tells apart."""
+    return expand_arcs(network, tree)[0]
+
+
+def expand_arcs(network: PhoneNetwork, tree: Tree) -> tuple[Graph, np.ndarray]:
+    """The same, with the network arc of each emitting node. Those nodes follow the junctions."""
     source, target = network.source, network.target
     contextless = network.contextless | (not tree.uses_context)
     phone = np.where(contextless, 0, network.unit // POSITIONS)
@@ -159,7 +164,7 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
     arcs = arcs[:n_arcs]
     arcs = arcs[np.argsort(arcs[:, 0], kind="stable")]
 
-    def after_junctions(values: np.ndarray, filler: int, dtype: type) -> np.ndarray:
+    def after_junctions(values: np.ndarray, filler: int | np.ndarray, dtype: type) -> np.ndarray:
         return np.concatenate([np.full(n_junctions, filler), values]).astype(dtype)
 
     # Phone 0 sorts first, so a state's first junctions follow an utterance's start, and each first of a row may end it.
@@ -167,9 +172,13 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
     for row in range(n_in[network.finals].max()):
         states = network.finals[n_in[network.finals] > row]
         final[first_junction[states] + row * n_out[states]] = True
+    rows = np.repeat(np.arange(n_states), n_in * n_out)
+    following = out_phones[out_bounds[rows] + (np.arange(n_junctions) - first_junction[rows]) % n_out[rows]]
     graph = Graph(
         pdf=after_junctions(pdf, JUNCTION, np.int32),
-        label=after_junctions(network.unit[arc] * STATES + state, -1, np.int16),
+        label=after_junctions(
+            network.unit[arc] * STATES + state, np.where(following, following * STATES, -1), np.int16
+        ),
         word=after_junctions(np.where(state == STATES - 1, network.word[arc], NO_WORD), NO_WORD, np.int32),
         final=final,
         first_arc=np.concatenate([[0], np.cumsum(np.bincount(arcs[:, 0], minlength=len(final)))]).astype(np.int32),
@@ -177,7 +186,7 @@ def expand(network: PhoneNetwork, tree: Tree) -> Graph:
         arc_cost=np.append(network.cost, np.float32(0))[arcs[:, 2]],
         starts=first_junction[network.starts][:, None] + np.outer(n_out[network.starts], [0, 1]),
     )
-    return _pushed(graph)
+    return _pushed(graph), arc.copy()
 
 
 def _pushed(graph: Graph) -> Graph:

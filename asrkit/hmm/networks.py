@@ -15,6 +15,9 @@ from asrkit.tree.tree import BEGIN, END, INSIDE, POSITIONS, SINGLE
 
 SILENCE_COST = math.log(2)
 NO_WORD = -1
+# A word's cost is paid early, while rivals made of short words have theirs yet to pay. To prune them fairly, this much
+# of it is put off until each of its phones.
+_COST_PER_PHONE = 0.6
 PHRASE_JOINER = "\t"  # Makes several of a lexicon's words into one of a grammar's.
 _SILENCE_UNIT = INSIDE
 _UNKNOWN_PHONE_COST = 8.0  # Free choice fits any speech, so without a price it would swallow its neighbours.
@@ -33,6 +36,15 @@ class PhoneNetwork(NamedTuple):
     contextless: np.ndarray  # Such an arc ignores its neighbours, and they take it for silence.
     starts: np.ndarray
     finals: np.ndarray
+
+
+class WordRanges(NamedTuple):
+    """Pronunciations in the order of a prefix tree, and for each arc the places of those that pass it."""
+
+    low: np.ndarray  # (arcs,); -1 beside the tree
+    high: np.ndarray
+    word: np.ndarray  # (places,)
+    cost: np.ndarray  # (places,) of the pronunciation alone, less what its phones pay
 
 
 def word_units(phones: Sequence[str], phone_ids: dict[str, int]) -> list[int]:
@@ -107,7 +119,7 @@ def transcript_network(
 
 def vocabulary_network(
     words: Sequence[str], costs: Sequence[float], lexicon: Lexicon, phones: Sequence[str], *, loop: bool
-) -> PhoneNetwork:
+) -> tuple[PhoneNetwork, WordRanges]:
     """A prefix tree of the words that the lexicon has, entered once or in a loop.
 
     Unigram LM look-ahead: a word's cost is paid as early as possible, so that the search can prune on it sooner.
@@ -115,31 +127,52 @@ def vocabulary_network(
     """
     phone_ids = {phone: index for index, phone in enumerate(phones)}
     entries = sorted(
-        (cost - math.log(pronunciation.probability), index, pronunciation.phones)
-        for index, (word, cost) in enumerate(zip(words, costs, strict=True))
+        (word_units(pronunciation.phones, phone_ids), index, -math.log(pronunciation.probability))
+        for index, word in enumerate(words)
         for pronunciation in lexicon.get(word, ())
     )
     end = 0 if loop else 1
-    arcs = [_silence(state) for state in range(end + 1)]
-    paid = [0.0] * (end + 1)
-    children: dict[tuple[int, int], int] = {}
-    # The cheapest words come first, so the word that creates a branch is the cheapest below it.
-    for cost, index, spelling in entries:
-        *inner, final = word_units(spelling, phone_ids)
-        state = 0
-        for unit in inner:
-            child = children.setdefault((state, unit), len(paid))
-            if child == len(paid):
-                arcs.append((state, child, unit, NO_WORD, cost - paid[state], unit < POSITIONS))
-                paid.append(cost)
-            state = child
-        arcs.append((state, end, final, index, cost - paid[state], final < POSITIONS))
-    n_states = len(paid)
-    for index, (word, cost) in enumerate(zip(words, costs, strict=True)):
-        if PHRASE_JOINER in word:
-            drawn = [list(_word_arcs(part, lexicon, phone_ids)) for part in word.split(PHRASE_JOINER)]
-            n_states = _add_phrase(arcs, drawn, index, cost, n_states, end)
-    return PhoneNetwork._make([*_columns(arcs), np.array([0]), np.array([end])])
+    spoken, own_costs = np.array([entry[1] for entry in entries], int), np.array([entry[2] for entry in entries])
+    own_costs = own_costs - _COST_PER_PHONE * np.array([len(units) for units, *_ in entries])
+    parent, unit, low, high = _prefix_tree([units for units, *_ in entries])
+    totals = np.append(np.asarray(costs)[spoken] + own_costs, 0)
+    cheapest = np.append(np.minimum.reduceat(totals, np.column_stack([low, high]).ravel())[::2], 0)
+    is_last = np.isin(unit % POSITIONS, (END, SINGLE))
+    target = np.append(np.where(is_last, end, end + np.cumsum(~is_last)), 0)
+    word = np.where(is_last, spoken[low], NO_WORD)
+    tree = [
+        target[parent],
+        target[:-1],
+        unit,
+        word,
+        _COST_PER_PHONE + cheapest[:-1] - cheapest[parent],
+        unit < POSITIONS,
+    ]
+
+    others, n_states = [_silence(state) for state in range(end + 1)], end + 1 + int((~is_last).sum())
+    for index, text in enumerate(words):
+        if PHRASE_JOINER in text:
+            drawn = [list(_word_arcs(part, lexicon, phone_ids)) for part in text.split(PHRASE_JOINER)]
+            n_states = _add_phrase(others, drawn, index, costs[index], n_states, end)
+    columns = [np.append(a, b).astype(a.dtype) for a, b in zip(_columns(others), tree, strict=True)]
+    low, high = (np.append(np.full(len(others), -1), bound) for bound in (low, high))
+    return PhoneNetwork._make([*columns, np.array([0]), np.array([end])]), WordRanges(low, high, spoken, own_costs)
+
+
+def _prefix_tree(spellings: list[list[int]]) -> np.ndarray:
+    """Each arc's parent or -1, its unit, and the range of the sorted spellings that pass it. No last unit is shared."""
+    arcs: list[list[int]] = []
+    path: list[int] = []
+    for place, units in enumerate([*spellings, []]):
+        shared = 0
+        while shared < min(len(path), len(units)) - 1 and arcs[path[shared]][1] == units[shared]:
+            shared += 1
+        while len(path) > shared:
+            arcs[path.pop()][3] = place
+        for unit in units[shared:]:
+            arcs.append([path[-1] if path else -1, unit, place, 0])
+            path.append(len(arcs) - 1)
+    return np.array(arcs, int).reshape(-1, 4).T
 
 
 def _add_phrase(arcs: list[Arc], drawn: list[list[Arc]], phrase: int, cost: float, n_states: int, end: int) -> int:

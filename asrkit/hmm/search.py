@@ -1,8 +1,7 @@
-"""The one search: a Viterbi beam search that aligns, decodes and, on request, keeps its lattice.
+"""The one search: a Viterbi beam search that aligns, decodes and, on request, gives word lattices.
 
-A token is a graph node with an n-gram state. The n-gram model is consulted as words end, so memory does not depend
-on its size; the graph has already charged each word's unigram. Pdfs are scored only when a token needs them, for eight
-frames at once.
+A token is a graph node with an n-gram state. The n-gram model is consulted on the way, so memory does not depend
+on its size; the graph has already charged each word's unigram.
 """
 
 from typing import NamedTuple
@@ -10,38 +9,28 @@ from typing import NamedTuple
 import numpy as np
 
 from asrkit.compiled import kernel, subroutine
-from asrkit.gmm.likelihood import PackedGmm, fill_lane, score_tile
 from asrkit.gmm.simd import LANES
+from asrkit.hmm.acoustics import Acoustics, Tile, duration_surprise, emission, fill_tile, n_mixtures
 from asrkit.hmm.graph import JUNCTION, Graph
+from asrkit.hmm.lattice import WordLattice
+from asrkit.hmm.look_ahead import NO_LOOK_AHEAD, NO_RANGE, STEP, LookAhead, end_word, enter_range
+from asrkit.hmm.networks import NO_WORD
+from asrkit.hmm.outlook import Outlook, advance, row_of
+from asrkit.hmm.traceback import word_lattice
+from asrkit.hmm.trellis import LINK, TOKEN, Trellis, collect_garbage, merge_token
 from asrkit.lang.automaton import NO_NGRAM, Automaton, ngram_step
 from asrkit.tree.tree import STATES
 
-TOKEN = np.dtype([("node", "i4"), ("history", "i4"), ("score", "f4"), ("back", "i4"), ("since", "i4")], align=True)
-LINK = np.dtype([("source", "i4"), ("target", "i4"), ("weight", "f4")], align=True)
 _BINS = 64
-_LOG_FRAMES = np.log(np.arange(256).clip(1))
-_MAX_SURPRISE = 10.0
+_WIDENING = 0.05  # Of the beam, by which one that was narrowed may grow in a frame.
 _DONE, _FULL, _CROWDED = range(3)
-# Where a search stands between calls: its frame, and the ends of its last frame's tokens and of its links.
-_FRAME, _LOW, _HIGH, _LINKS, _TILE, _STATUS = range(6)
-_TOTAL, _CUTOFF, _BEST = range(3)
-
-
-class Acoustics(NamedTuple):
-    """What the search needs of a model. With several streams, a pdf's score is the mean of theirs."""
-
-    gmm: PackedGmm  # the pdfs of one stream after another
-    stream_columns: np.ndarray  # each stream's first column in the frames
-    stay: np.ndarray  # (pdfs,) log probabilities
-    leave: np.ndarray
-    unit_durations: np.ndarray  # (units, 2): mean and precision of a phone's log frames
-    pdf_durations: np.ndarray  # (pdfs,): added to that mean when the phone ends in this pdf
-    # (frames, n): for a single utterance, the log-likelihoods of the last n pdfs, which have no mixtures
-    given: np.ndarray = np.zeros((0, 0), np.float32)
+# Where a search stands between calls: its frame, the bounds of its last frame's tokens, and the end of its links.
+_FRAME, _LOW, _HIGH, _LINKS, _STATUS, _UTTERANCE, _ATTEMPT, _LEADER = range(8)
+_TOTAL, _CUTOFF, _WIDTH = range(3)
 
 
 class SearchOptions(NamedTuple):
-    """Scores are acoustic log-likelihoods, and so is the beam."""
+    """Scores are acoustic log-likelihoods, and so are the beams."""
 
     beam: float
     max_active: int
@@ -49,76 +38,37 @@ class SearchOptions(NamedTuple):
     word_penalty: float
     retries: int  # times to treble the beam when no path reaches the end
     duration_weight: float = 0.0
+    lattice_beam: float = 0.0  # 0 makes no lattices
+    outlook_weight: float = 0.0  # of acoustic look-ahead, which scores every pdf
 
 
-class Lattice(NamedTuple):
-    """Every token and transition of one utterance. Links are in topological order, and end in the last token."""
+class Paths(NamedTuple):
+    """The best path of each utterance. An incomplete one stops short of the graph's end."""
 
-    tokens: np.ndarray
-    links: np.ndarray
-    frame_ends: np.ndarray  # tokens before `frame_ends[t + 1]`, and not before `frame_ends[t]`, are of frame t
-    emissions: np.ndarray
+    nodes: np.ndarray  # (frames,); -1 where there is no path at all
+    scores: np.ndarray  # (utterances,)
+    complete: np.ndarray  # (utterances,)
+
+
+class _Space(NamedTuple):
+    """All that paths may do."""
+
+    graph: Graph
+    acoustics: Acoustics
+    ngram: Automaton
+    look_ahead: LookAhead
 
 
 class _Scratch(NamedTuple):
     cursor: np.ndarray
     levels: np.ndarray
-    tile: np.ndarray
-    shares: np.ndarray
-    scores: np.ndarray
-    scored_tile: np.ndarray
+    tile: Tile
+    outlook: Outlook
+    steps: np.ndarray
     histogram: np.ndarray
-
-
-@subroutine
-def _offer(
-    tokens: np.ndarray,
-    table: np.ndarray,
-    first: int,
-    end: int,
-    node: int,
-    history: int,
-    score: float,
-    back: int,
-    since: int,
-) -> int:
-    """Merge a path into this frame's tokens, `first:end`, and return its token, which is `end` if new.
-
-    The hash table is never cleared: an entry before `first` is of an earlier frame, and so is free.
-    """
-    mask = np.uint64(len(table) - 1)
-    slot = np.uint64(node + history * 1000003) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
-    while True:
-        slot &= mask
-        index = table[slot]
-        if index < first:
-            table[slot] = end
-            token = tokens[np.uint64(end)]
-            token.node, token.history, token.score, token.back = node, history, score, back
-            token.since = since
-            return end
-        token = tokens[np.uint64(index)]
-        if token.node == node and token.history == history:
-            if score > token.score:
-                token.score, token.back, token.since = score, back, since
-            return index
-        slot += np.uint64(1)
-
-
-@subroutine
-def _duration_surprise(acoustics: Acoustics, unit: int, pdf: int, frames: int) -> float:
-    """A log-normal cost, less its mean so that it does not favour short words, and capped against odd speech."""
-    mean, precision = (
-        acoustics.unit_durations[unit, 0] + acoustics.pdf_durations[pdf],
-        acoustics.unit_durations[unit, 1],
-    )
-    gap = _LOG_FRAMES[min(frames, len(_LOG_FRAMES) - 1)] - mean
-    return min(0.5 * precision * gap * gap, _MAX_SURPRISE) - 0.5 if precision else 0.0
-
-
-@subroutine
-def _n_mixtures(acoustics: Acoustics) -> int:
-    return len(acoustics.stay) - acoustics.given.shape[1]
+    table: np.ndarray
+    queue: np.ndarray  # the tokens that are yet to move in this frame
+    moved: np.ndarray
 
 
 @subroutine
@@ -132,128 +82,141 @@ def _shorten_trace(tokens: np.ndarray, index: int, frame: int) -> None:
 
 
 @subroutine
-def _score_streams(acoustics: Acoustics, pdf: int, scratch: _Scratch) -> None:
-    scores, spare = scratch.scores, len(scratch.scores) - LANES
-    n_mixtures = _n_mixtures(acoustics)
-    for stream in range(len(acoustics.stream_columns)):
-        tile = scratch.tile[acoustics.stream_columns[stream] * LANES :]
-        at = spare if stream else pdf * LANES
-        score_tile(acoustics.gmm, pdf + stream * n_mixtures, tile, scratch.shares, scores, at)
-        for lane in range(LANES if stream else 0):
-            scores[pdf * LANES + lane] += (scores[spare + lane] - scores[pdf * LANES + lane]) / (stream + 1)
+def _fit(space: _Space, scratch: _Scratch, frame: int, node: int, pdf: int) -> tuple[float, float]:
+    """What a node adds to a token's score in this frame, and at most to its promise."""
+    outlook, acoustics = scratch.outlook, space.acoustics
+    if len(outlook.fits):
+        if pdf == JUNCTION:
+            return np.float32(0), outlook.root_promises[row_of(frame), space.graph.label[node]]
+        return outlook.fits[row_of(frame), np.uint64(pdf)], outlook.promises[row_of(frame), np.uint64(pdf)]
+    if pdf == JUNCTION:
+        return np.float32(0), np.float32(np.inf)
+    if pdf < n_mixtures(acoustics):
+        fit = emission(acoustics, scratch.tile, pdf, frame % LANES)
+    else:
+        fit = acoustics.given[frame, pdf - n_mixtures(acoustics)]
+    return fit, fit
 
 
 @subroutine
-def _advance(
-    graph: Graph,
-    acoustics: Acoustics,
-    ngram: Automaton,
-    options: SearchOptions,
-    beam: float,
-    frames: np.ndarray,
-    lattice: Lattice,
-    table: np.ndarray,
-    scratch: _Scratch,
+def _pass_tokens(
+    space: _Space, options: SearchOptions, frame: int, is_last: bool, trellis: Trellis, scratch: _Scratch
 ) -> int:
-    """Pass tokens on from frame to frame until the end, or until a buffer is full; the frame is then redone."""
-    tokens, links, cursor, levels = lattice.tokens, lattice.links, scratch.cursor, scratch.levels
-    lm_weight, word_penalty = np.float32(options.lm_weight), np.float32(options.word_penalty)
-    keep_links, n_mixtures = len(links) > 0, _n_mixtures(acoustics)
-    # One step beyond the last frame takes the tokens out of their phones.
-    for frame in range(cursor[_FRAME], len(frames) + 1):
-        first = end = cursor[_HIGH]
-        n_links = cursor[_LINKS]
-        room = min(len(tokens) - 1, first + len(table) // 2)
-        base, cutoff = np.float32(levels[_BEST]), np.float32(levels[_CUTOFF])
-        floor = np.float32(-np.inf) if frame == len(frames) else cutoff - base
-        source = cursor[_LOW] - 1
-        while source + 1 < (first if frame == len(frames) else end):
-            source += 1
-            token = tokens[np.uint64(source)]
-            node, history, score = np.uint64(token.node), token.history, token.score
-            # Last frame's emitting tokens move first, then the junctions that they have just reached.
-            if source < first:
-                if score < cutoff:
-                    continue
-                score -= base
-            pdf = graph.pdf[node]
-            if (pdf == JUNCTION) == (source < first and frame > 0):
-                continue
-            first_arc, last_arc = np.int64(graph.first_arc[node]), graph.first_arc[node + np.uint64(1)]
-            fan_out = last_arc - first_arc
-            if end + fan_out >= room or (keep_links and n_links + fan_out + 1 >= len(links)):
-                return _CROWDED if 2 * (end + fan_out - first) >= len(table) else _FULL
-            back, next_history, leaving, since = token.back, history, np.float32(0), frame
-            if pdf != JUNCTION:
-                back, leaving, word = source, acoustics.leave[np.uint64(pdf)], graph.word[node]
-                since = token.since
-                if options.duration_weight and graph.label[node] % STATES == STATES - 1:
-                    surprise = _duration_surprise(acoustics, graph.label[node] // STATES, pdf, frame - since)
-                    leaving -= np.float32(options.duration_weight * surprise)
-                if word >= 0:
-                    leaving -= word_penalty
-                    if len(ngram.arc_word):
-                        logprob, next_history = ngram_step(ngram, history, word)
-                        leaving += lm_weight * (logprob - ngram.arc_logprob[word])
-            # The step before the first arc is the self-loop.
-            for arc in range(first_arc - (pdf != JUNCTION), last_arc):
-                if arc < first_arc:
-                    target, state, weight = token.node, history, acoustics.stay[np.uint64(pdf)]
-                else:
-                    target, state = graph.arc_target[np.uint64(arc)], next_history
-                    weight = leaving - lm_weight * graph.arc_cost[np.uint64(arc)]
-                if score + weight >= floor:
-                    index = _offer(tokens, table, first, end, target, state, score + weight, back, since)
-                    end += index == end
-                    if keep_links:
-                        link = links[n_links]
-                        link.source, link.target, link.weight = source, index, weight
-                        n_links += 1
+    """Move the last frame's survivors, and then the junctions that they reach. Returns _DONE, or why it could not.
 
-        levels[_TOTAL] += base
-        if frame < len(frames):
-            lane = frame % LANES
-            if lane == 0:
-                cursor[_TILE] += 1
-                for ahead in range(min(LANES, len(frames) - frame)):
-                    fill_lane(scratch.tile, ahead, frames, frame + ahead)
-            best, tile_id = np.float32(-np.inf), cursor[_TILE]
-            for index in range(first, end):
-                token = tokens[np.uint64(index)]
-                pdf = graph.pdf[np.uint64(token.node)]
-                if pdf == JUNCTION:
-                    token.score = -np.inf
+    The leader goes first, so that most arcs are seen to lead below the beam before a token is made for them.
+    """
+    graph, acoustics, ngram, look_ahead = space
+    tokens, links, cursor, queue = trellis.tokens, trellis.links, scratch.cursor, scratch.queue
+    lm_weight, word_penalty = np.float32(options.lm_weight), np.float32(options.word_penalty)
+    first = end = cursor[_HIGH]
+    n_links, leader, cutoff = cursor[_LINKS], cursor[_LEADER], np.float32(scratch.levels[_CUTOFF])
+    queue[0], n_queued = leader, np.int64(leader >= cursor[_LOW])
+    for index in range(cursor[_LOW], first):
+        queue[np.uint64(n_queued)] = index
+        n_queued += (tokens[np.uint64(index)].promise >= cutoff) & (index != leader)
+    keep_links, looks_ahead = len(links) > 0, len(look_ahead.node_range) > 0
+    room = min(len(tokens) - 1, first + len(scratch.table) // 4)
+    base = tokens[leader].score if n_queued else np.float32(0)
+    width, best = np.float32(np.inf if is_last else scratch.levels[_WIDTH]), np.float32(-np.inf)
+    n_moved, leader, floor = 0, -1, best
+    while n_moved < n_queued:
+        source = queue[np.uint64(n_moved)]
+        n_moved += 1
+        token = tokens[np.uint64(source)]
+        node = np.uint64(token.node)
+        pdf, first_arc, last_arc = (
+            graph.pdf[node],
+            np.int64(graph.first_arc[node]),
+            graph.first_arc[node + np.uint64(1)],
+        )
+        fan_out = last_arc - first_arc
+        if end + fan_out >= room or (keep_links and n_links + fan_out + 1 >= len(links)):
+            return _CROWDED if 4 * (end + fan_out - first) >= len(scratch.table) else _FULL
+        score, back, since = token.score, token.back, frame
+        history, ahead, word = token.history, token.ahead, graph.word[node]
+        leaving, language = np.float32(0), np.float32(0)
+        row = look_ahead.node_range[node] if looks_ahead and frame else NO_RANGE
+        if pdf != JUNCTION:
+            score, back, since, leaving = score - base, source, token.since, acoustics.leave[np.uint64(pdf)]
+            if options.duration_weight and graph.label[node] % STATES == STATES - 1:
+                surprise = duration_surprise(acoustics, graph.label[node] // STATES, pdf, frame - since)
+                leaving -= np.float32(options.duration_weight * surprise)
+            if word >= 0:
+                leaving -= word_penalty
+        # The step before the first arc is the self-loop.
+        for arc in range(first_arc - (pdf != JUNCTION), last_arc):
+            target = token.node if arc < first_arc else graph.arc_target[np.uint64(arc)]
+            next_pdf = graph.pdf[np.uint64(target)]
+            fit, promise = (np.float32(0), np.float32(0)) if is_last else _fit(space, scratch, frame, target, next_pdf)
+            if arc < first_arc:
+                next_history, next_ahead, gain = token.history, token.ahead, np.float32(0)
+                arrival = score + acoustics.stay[np.uint64(pdf)]
+            else:
+                if score + leaving + promise < floor:  # The language could only lower it.
                     continue
-                if pdf < n_mixtures:
-                    if scratch.scored_tile[np.uint64(pdf)] != tile_id:
-                        scratch.scored_tile[pdf] = tile_id
-                        _score_streams(acoustics, pdf, scratch)
-                    emission = scratch.scores[np.uint64(pdf * LANES + lane)]
-                else:
-                    emission = acoustics.given[frame, pdf - n_mixtures]
-                    _shorten_trace(tokens, index, frame)
-                token.score += emission
-                best = max(best, token.score)
-                if keep_links:
-                    lattice.emissions[index] = emission
-            width = beam
-            if end - first > options.max_active:
-                width = _narrowed(tokens[first:end], best, beam, options.max_active, scratch.histogram)
-            levels[_BEST], levels[_CUTOFF] = best, best - width
-        if keep_links:
-            lattice.frame_ends[frame], lattice.frame_ends[frame + 1] = first, end
-        cursor[_FRAME], cursor[_LOW], cursor[_HIGH], cursor[_LINKS] = frame + 1, first, end, n_links
+                if word >= 0 and len(ngram.arc_word):
+                    step = end_word(ngram, scratch.steps, history, word)
+                    history, language, ahead, row, word = step.next, step.paid - ahead, np.float32(0), NO_RANGE, NO_WORD
+                next_history, next_ahead, gain = history, ahead, language - graph.arc_cost[np.uint64(arc)]
+                next_row = look_ahead.node_range[np.uint64(target)] if looks_ahead and history else row
+                if next_row != row:
+                    gain, next_ahead = gain - ahead, np.float32(0)
+                    if next_row != NO_RANGE:
+                        step = enter_range(look_ahead, ngram, scratch.steps, history, next_row)
+                        gain, next_history, next_ahead = gain + step.paid + step.ahead, step.next, step.ahead
+                arrival = score + leaving + lm_weight * gain
+            arrival, promise = arrival + fit, arrival + promise
+            if promise < floor or (promise == np.inf and arrival < -width):
+                continue
+            index = merge_token(tokens, scratch.table, first, end, target, next_history)
+            is_new = index == end
+            if is_new:
+                end += 1
+                queue[np.uint64(n_queued)] = index
+                n_queued += (next_pdf == JUNCTION) & (not is_last)
+            reached = tokens[np.uint64(index)]
+            if keep_links and arrival >= reached.score - options.lattice_beam:
+                link = links[np.uint64(n_links)]
+                link.source, link.score, link.language, link.previous = source, arrival, gain, reached.last_link
+                reached.last_link = n_links
+                n_links += 1
+            if is_new or arrival > reached.score:
+                reached.score, reached.back, reached.since, reached.ahead = arrival, back, since, next_ahead
+                reached.promise = np.float32(np.nan) if next_pdf == JUNCTION else promise  # It moves in this frame.
+                if reached.promise > best:
+                    leader, best, floor = index, promise, promise - width
+    cursor[_LOW], cursor[_HIGH], cursor[_LINKS], cursor[_LEADER] = first, end, n_links, leader
+    scratch.levels[_TOTAL] += base
+    if keep_links:
+        trellis.frame_starts[frame], trellis.bases[frame] = first, scratch.levels[_TOTAL]
     return _DONE
+
+
+@subroutine
+def _prune(
+    space: _Space, options: SearchOptions, beam: float, frame: int, tokens: np.ndarray, scratch: _Scratch
+) -> None:
+    """Set the levels that the next frame prunes by."""
+    first, end, width = scratch.cursor[_LOW], scratch.cursor[_HIGH], scratch.levels[_WIDTH]
+    for index in range(first, end if space.acoustics.given.shape[1] else first):
+        if space.graph.pdf[tokens[index].node] >= n_mixtures(space.acoustics):
+            _shorten_trace(tokens, index, frame)
+    best = tokens[scratch.cursor[_LEADER]].promise
+    if end - first > options.max_active:
+        width = _narrowed(tokens[first:end], best, width, options.max_active, scratch.histogram)
+    scratch.levels[_CUTOFF], scratch.levels[_WIDTH] = best - width, min(width + _WIDENING * beam, beam)
 
 
 @subroutine
 def _narrowed(tokens: np.ndarray, best: float, beam: float, max_active: int, histogram: np.ndarray) -> float:
     """Histogram pruning: the beam that about `max_active` tokens fit in."""
-    for step in range(_BINS):
+    for step in range(_BINS + 1):
         histogram[step] = 0
+    scale = np.float32(_BINS / beam)
     for index in range(len(tokens)):
-        if best - tokens[index].score < beam:
-            histogram[np.uint64(min((best - tokens[index].score) * (_BINS / beam), _BINS - 1))] += 1
+        gap = (best - tokens[index].promise) * scale
+        histogram[np.uint64(np.int32(gap if gap < _BINS else np.float32(_BINS)))] += 1
     total = 0
     for step in range(_BINS):
         total += histogram[step]
@@ -263,110 +226,96 @@ def _narrowed(tokens: np.ndarray, best: float, beam: float, max_active: int, his
 
 
 @subroutine
-def _collect_garbage(tokens: np.ndarray, cursor: np.ndarray, moved: np.ndarray) -> None:
-    """Keep only the last frame's tokens and their ancestors. `moved` comes as zeros."""
-    for index in range(cursor[_HIGH] - 1, -1, -1):
-        if index >= cursor[_LOW] or moved[index]:
-            moved[index] = 1
-            if tokens[index].back >= 0:
-                moved[tokens[index].back] = 1
-    kept = 0
-    for index in range(cursor[_HIGH]):
-        if moved[index]:
-            old, new = tokens[index], tokens[kept]
-            back = moved[old.back] if old.back >= 0 else -1
-            new.node, new.history, new.score, new.back = old.node, old.history, old.score, back
-            new.since = old.since
-            moved[index] = kept
-            kept += 1
-    cursor[_LOW], cursor[_HIGH] = cursor[_LOW] + kept - cursor[_HIGH], kept
+def _begin(space: _Space, tokens: np.ndarray, scratch: _Scratch, beam: float) -> None:
+    starts, cursor, levels = space.graph.starts, scratch.cursor, scratch.levels
+    entry = cursor[_UTTERANCE] % len(starts)
+    n_starts = starts[entry, 1] - starts[entry, 0]
+    for index in range(n_starts):
+        token = tokens[index]
+        token.node, token.history, token.score, token.back = starts[entry, 0] + index, space.ngram.start, 0, -1
+        token.ahead, token.promise, token.last_link = 0, 0, -1
+    cursor[_FRAME], cursor[_LOW], cursor[_HIGH], cursor[_LINKS], cursor[_LEADER] = 0, 0, n_starts, 0, 0
+    levels[_TOTAL], levels[_CUTOFF], levels[_WIDTH] = 0, -np.inf, beam
 
 
 @subroutine
-def _finish(
-    graph: Graph, ngram: Automaton, options: SearchOptions, lattice: Lattice, cursor: np.ndarray
-) -> tuple[int, float, bool]:
-    """The best token that may end the utterance, or else the best of any kind; its score; and which it was."""
+def _finish(space: _Space, options: SearchOptions, tokens: np.ndarray, cursor: np.ndarray) -> tuple[int, bool]:
+    """The best token that may end the utterance, or else the best of any kind, and which it was.
+
+    The promise of each token that a lattice may end in is its last score.
+    """
     winner, best, complete = -1, -np.inf, False
     for index in range(cursor[_LOW], cursor[_HIGH]):
-        token = lattice.tokens[index]
-        final, weight = graph.final[token.node], 0.0
-        if final and len(ngram.arc_word):
-            weight = options.lm_weight * ngram_step(ngram, token.history, ngram.end_word)[0]
-        if (final and not complete) or (final == complete and token.score + weight > best):
-            winner, best, complete = index, token.score + weight, final
-        if final and cursor[_LINKS] < len(lattice.links):
-            link = lattice.links[cursor[_LINKS]]
-            link.source, link.target, link.weight = index, cursor[_HIGH], weight
-            cursor[_LINKS] += 1
-    return winner, best, complete
+        token = tokens[index]
+        final, score = space.graph.final[token.node], token.score
+        if final and len(space.ngram.arc_word):
+            score += options.lm_weight * ngram_step(space.ngram, token.history, space.ngram.end_word)[0]
+        token.promise = score if final else -np.inf
+        if (final and not complete) or (final == complete and score > best):
+            winner, best, complete = index, score, final
+    if winner >= 0:
+        tokens[winner].promise = best
+    return winner, complete
 
 
 @kernel
 def _search_some(
-    graph: Graph,
-    acoustics: Acoustics,
-    ngram: Automaton,
+    space: _Space,
     options: SearchOptions,
     frames: np.ndarray,
     bounds: np.ndarray,
-    lattice: Lattice,
-    table: np.ndarray,
+    trellis: Trellis,
     scratch: _Scratch,
-    moved: np.ndarray,
-    place: np.ndarray,
-    paths: "Paths",
+    paths: Paths,
 ) -> int:
-    """Search from `place` (utterance, attempt) on, until done or a buffer must grow; it then resumes from there."""
-    cursor, tokens = scratch.cursor, lattice.tokens
-    while place[0] < len(bounds) - 1:
-        utterance = place[0]
-        if cursor[_STATUS] == _DONE:
-            entry = utterance % len(graph.starts)
-            n_starts = graph.starts[entry, 1] - graph.starts[entry, 0]
-            for index in range(n_starts):
-                token = tokens[index]
-                token.node, token.history, token.score, token.back = graph.starts[entry, 0] + index, ngram.start, 0, -1
-            cursor[_FRAME], cursor[_LOW], cursor[_HIGH], cursor[_LINKS] = 0, 0, n_starts, 0
-            scratch.levels[_TOTAL], scratch.levels[_CUTOFF], scratch.levels[_BEST] = 0, -np.inf, 0
-        for slot in range(len(table)):
-            table[slot] = -1
+    """Search from the cursor on, until done or a buffer must grow; it then resumes with the frame that it was in."""
+    graph, cursor, tokens = space.graph, scratch.cursor, trellis.tokens
+    while cursor[_UTTERANCE] < len(bounds) - 1:
+        utterance, beam = cursor[_UTTERANCE], options.beam * 3.0 ** cursor[_ATTEMPT]
         begin, end = bounds[utterance], bounds[utterance + 1]
-        beam = options.beam * 3.0 ** place[1]
-        status = _advance(graph, acoustics, ngram, options, beam, frames[begin:end], lattice, table, scratch)
-        cursor[_STATUS] = status
-        if status == _FULL and not len(lattice.links):
-            for index in range(len(moved)):
-                moved[index] = 0
-            _collect_garbage(tokens, cursor, moved)
-            if 2 * cursor[_HIGH] + len(table) < len(tokens):
+        if cursor[_STATUS] == _DONE:
+            _begin(space, tokens, scratch, beam)
+        for slot in range(len(scratch.table)):
+            scratch.table[slot] = -1
+        # One step beyond the last frame takes the tokens out of their phones.
+        for frame in range(cursor[_FRAME], end - begin + 1):
+            # A frame that is resumed was prepared before.
+            if frame % LANES == 0 and cursor[_STATUS] == _DONE:
+                if options.outlook_weight:
+                    advance(
+                        scratch.outlook, space.acoustics, scratch.tile, frames[begin:end], frame, options.outlook_weight
+                    )
+                else:
+                    fill_tile(scratch.tile, frames[begin:end], frame)
+            cursor[_FRAME] = frame
+            cursor[_STATUS] = _pass_tokens(space, options, frame, frame == end - begin, trellis, scratch)
+            if cursor[_STATUS] != _DONE:
+                break
+            _prune(space, options, beam, frame, tokens, scratch)
+        if cursor[_STATUS] == _FULL and not len(trellis.links):
+            cursor[_LEADER] -= cursor[_HIGH]
+            kept = collect_garbage(tokens, cursor[_LOW], cursor[_HIGH], scratch.moved)
+            cursor[_LOW], cursor[_HIGH] = cursor[_LOW] + kept - cursor[_HIGH], kept
+            cursor[_LEADER] += kept
+            if 2 * kept + len(scratch.table) // 2 < len(tokens):
                 continue
-        if status != _DONE:
-            return status
-        winner, score, complete = _finish(graph, ngram, options, lattice, cursor)
-        if not complete and place[1] < options.retries:
-            place[1] += 1
+        if cursor[_STATUS] != _DONE:
+            return cursor[_STATUS]
+        winner, complete = _finish(space, options, tokens, cursor)
+        if not complete and cursor[_ATTEMPT] < options.retries:
+            cursor[_ATTEMPT] += 1
             continue
         if winner >= 0 and end > begin:
-            paths.scores[utterance], paths.complete[utterance] = scratch.levels[_TOTAL] + score, complete
-            entered = end
+            paths.scores[utterance] = scratch.levels[_TOTAL] + tokens[winner].promise
+            paths.complete[utterance], entered = complete, end
             for frame in range(end - 1, begin - 1, -1):
                 if frame < entered:
                     winner, entered = tokens[winner].back, frame
-                    if graph.pdf[tokens[winner].node] >= _n_mixtures(acoustics):
+                    if graph.pdf[tokens[winner].node] >= n_mixtures(space.acoustics):
                         entered = begin + tokens[winner].since
                 paths.nodes[frame] = tokens[winner].node
-        place[0], place[1] = utterance + 1, 0
+        cursor[_UTTERANCE], cursor[_ATTEMPT] = utterance + 1, 0
     return _DONE
-
-
-class Paths(NamedTuple):
-    """The best path of each utterance. An incomplete one stops short of the graph's end."""
-
-    nodes: np.ndarray  # (frames,); -1 where there is no path at all
-    scores: np.ndarray  # (utterances,)
-    complete: np.ndarray  # (utterances,)
-    lattice: Lattice | None
 
 
 def _grown(array: np.ndarray) -> np.ndarray:
@@ -382,40 +331,40 @@ def search(
     bounds: np.ndarray,
     options: SearchOptions,
     ngram: Automaton = NO_NGRAM,
-    keep_lattice: bool = False,
+    look_ahead: LookAhead = NO_LOOK_AHEAD,
+    lattices: list[WordLattice] | None = None,
 ) -> Paths:
     """Find the best path for each utterance `frames[bounds[i]:bounds[i + 1]]`, from entry i or the graph's only one.
 
-    `keep_lattice` serves a single utterance.
+    Each utterance's word lattice is added to `lattices`, if that is given.
     """
-    count, n_pdfs = len(bounds) - 1, len(acoustics.stay)
-    paths = Paths(np.full(len(frames), -1, np.int32), np.full(count, -np.inf), np.zeros(count, bool), None)
+    count, space, keep_links = len(bounds) - 1, _Space(graph, acoustics, ngram, look_ahead), lattices is not None
+    paths = Paths(np.full(len(frames), -1, np.int32), np.full(count, -np.inf), np.zeros(count, bool))
+    size, n_frames = 1 << 15, keep_links * (int(np.diff(bounds).max(initial=0)) + 1)
+    links = np.zeros(2 * size * keep_links, LINK)
+    trellis = Trellis(np.zeros(size, TOKEN), links, np.zeros(n_frames, np.int64), np.zeros(n_frames))
     scratch = _Scratch(
-        cursor=np.zeros(6, np.int64),
+        cursor=np.zeros(8, np.int64),
         levels=np.zeros(3),
-        tile=np.zeros((frames.shape[1] + acoustics.gmm.dim) * LANES, np.float32),
-        shares=np.zeros(acoustics.gmm.widest * LANES, np.float32),
-        scores=np.zeros((n_pdfs + 1) * LANES, np.float32),
-        scored_tile=np.zeros(n_pdfs, np.int64),
-        histogram=np.zeros(_BINS, np.int64),
+        tile=Tile.of(acoustics, frames),
+        outlook=Outlook.of(acoustics, options.outlook_weight > 0),
+        steps=np.zeros(1 << min(14, len(ngram.arc_word).bit_length()), STEP),
+        histogram=np.zeros(_BINS + 1, np.int64),
+        table=np.zeros(4096, np.int32),
+        queue=np.zeros(4096, np.int32),
+        moved=np.zeros(size, np.int32),
     )
-    size = 1 << 17
-    tokens, table, place = np.zeros(size, TOKEN), np.zeros(512, np.int32), np.zeros(2, np.int64)
-    links, emissions = np.zeros(2 * size * keep_lattice, LINK), np.zeros(size * keep_lattice, np.float32)
-    frame_ends = np.zeros((len(frames) + 2) * keep_lattice, np.int64)
-    while True:
-        lattice = Lattice(tokens, links, frame_ends, emissions)
-        moved = np.empty(len(tokens), np.int32)
-        status = _search_some(
-            graph, acoustics, ngram, options, frames, bounds, lattice, table, scratch, moved, place, paths
-        )
-        if status == _DONE:
-            break
-        if status == _CROWDED:
-            table = np.zeros(4 * len(table), np.int32)
-        else:
-            tokens, links, emissions = _grown(tokens), _grown(links), _grown(emissions)
-    if not keep_lattice:
-        return paths
-    n_tokens, n_links = scratch.cursor[_HIGH] + 1, scratch.cursor[_LINKS]
-    return paths._replace(lattice=Lattice(tokens[:n_tokens], links[:n_links], frame_ends, emissions[:n_tokens]))
+    # A lattice is read off the trellis before the next utterance overwrites it.
+    for stop in range(1, count + 1) if keep_links else [count]:
+        while status := _search_some(space, options, frames, bounds[: stop + 1], trellis, scratch, paths):
+            if status == _CROWDED:
+                table, queue = np.zeros((2, 2 * len(scratch.table)), np.int32)
+                scratch = scratch._replace(table=table, queue=queue)
+            else:
+                trellis = trellis._replace(tokens=_grown(trellis.tokens), links=_grown(trellis.links))
+                scratch = scratch._replace(moved=np.zeros(len(trellis.tokens) * (not keep_links), np.int32))
+        if lattices is not None:
+            length = int(bounds[stop] - bounds[stop - 1])
+            own = trellis._replace(tokens=trellis.tokens[: scratch.cursor[_HIGH]])
+            lattices.append(word_lattice(own, length, graph, options.lm_weight, options.lattice_beam))
+    return paths

@@ -48,6 +48,11 @@ def refuse_foreign(folder: Path, names: Iterable[str], ours: Collection[str]) ->
         )
 
 
+def refuse_filled(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AsrkitError(f"{folder}: already holds something, which is left as it is. Name a new or empty folder.")
+
+
 def keep_edited(folder: Path, names: Iterable[str], is_intact: Callable[[str], bool]) -> None:
     """Set aside those of our files, about to be replaced or removed, that have changed since we wrote them."""
     if edited := sorted(name for name in names if os.path.lexists(folder / name) and not is_intact(name)):

@@ -11,8 +11,8 @@ import numpy as np
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import Cmn, FeaturePipeline
 from asrkit.gmm.mixtures import Gmm
+from asrkit.hmm.acoustics import Acoustics
 from asrkit.hmm.durations import Durations
-from asrkit.hmm.search import Acoustics
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.tree.tree import LEAF, POSITION, POSITIONS, STATES, Tree
 
@@ -51,7 +51,7 @@ class AcousticModel:
         columns = np.cumsum([0, *self.streams[:-1]])
         stay, leave = np.log([self.self_loop, 1 - self.self_loop]).astype(np.float32)
         durations = self.durations or (np.zeros((len(self.phones) * POSITIONS, 2)), np.zeros(len(stay)))
-        return Acoustics(self.gmm.packed, columns, stay, leave, *durations)
+        return Acoustics(self.gmm.packed, columns, self.tree.pdf_states(), stay, leave, *durations)
 
     def to_arrays(self) -> dict[str, Any]:
         return {

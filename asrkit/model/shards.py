@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -130,6 +130,18 @@ class Shard:
             return self.transforms.apply(frames) if self.transforms else frames
 
         return self._remember("frames", pipeline.cmn.encode() + pipeline.matrix.tobytes(), make)
+
+    def thinned(self, step: int) -> "Shard":
+        """Every `step`th clip of each speaker, who starts one further on than the speaker before."""
+        own = [range(*ends) for ends in pairwise(self.speaker_starts)]
+        kept = [index for turn, clips in enumerate(own) for index in clips[turn % min(step, len(clips)) :: step]]
+        shard = Shard([self.clips[index] for index in kept], self.lexicon, self.resident)
+        if not self.transforms:
+            return shard
+        owners = np.searchsorted(self.transforms.bounds, self.bounds[kept], "right") - 1
+        return replace(
+            shard, transforms=Transforms(shard.bounds, self.transforms.matrices.take(owners, 0, mode="clip"))
+        )
 
     def graph(self, model: AcousticModel) -> Graph:
         """The graphs of the clips' transcripts."""

@@ -5,8 +5,7 @@ import numpy as np
 from asrkit.features.pipeline import FeaturePipeline
 from asrkit.hmm.alignment import neighbours
 from asrkit.hmm.durations import DurationStats
-from asrkit.model.acoustic import AcousticModel
-from asrkit.model.align import Alignment, align_shard
+from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard
 from asrkit.transforms.stats import ClassStats, PooledStats
 from asrkit.tree.build import TreeStats
@@ -19,10 +18,9 @@ def tree_stats(shard: Shard, alignment: Alignment, pipeline: FeaturePipeline) ->
     return TreeStats.of(shard.frames(pipeline), left, alignment.labels, right)
 
 
-def duration_stats(shard: Shard, model: AcousticModel, beam: float) -> DurationStats:
-    """Moments of each phone's log duration, as the model itself aligns them."""
-    alignment = align_shard(shard, model, beam)
-    return DurationStats.of(alignment.labels, alignment.pdfs(shard, model.tree), shard.bounds, model.tree)
+def duration_stats(shard: Shard, alignment: Alignment, tree: Tree) -> DurationStats:
+    """Moments of each phone's log duration."""
+    return DurationStats.of(alignment.labels, alignment.pdfs(shard, tree), shard.bounds, tree)
 
 
 def class_stats(

@@ -12,7 +12,7 @@ from msgspec import Meta
 from asrkit.config import Config
 from asrkit.errors import AsrkitError
 from asrkit.gmm.stats import Assignment, GmmStats, accumulate
-from asrkit.gmm.update import estimate_gmm, split_gaussians
+from asrkit.gmm.update import estimate_gmm, estimate_in_families, split_gaussians
 from asrkit.hmm.alignment import state_starts
 from asrkit.jobs import Jobs
 from asrkit.model.acoustic import AcousticModel
@@ -43,6 +43,12 @@ class TrainConfig(Config, frozen=True):
     variance_prior: Annotated[
         float, Meta(ge=0, description="Prior count, in frames, that smooths a variance toward its state's mean one.")
     ] = 20
+    family_size: Annotated[
+        float, Meta(ge=1, description="Tied states in a family, on average. Their mixtures are trained together.")
+    ] = 1
+    family_prior: Annotated[
+        float, Meta(gt=0, description="Prior count, in frames, that draws a Gaussian toward its family's.")
+    ] = 60
 
 
 @dataclass
@@ -89,8 +95,9 @@ def _accumulate(shard: Shard, assigned: _Assigned, model: AcousticModel) -> Trai
     return TrainStats(accumulate(model.gmm, shard.frames(model.pipeline), assigned.assignment), assigned.visits)
 
 
-def _mixture_sizes(frames: np.ndarray, config: TrainConfig, grown: float) -> np.ndarray:
+def _mixture_sizes(frames: np.ndarray, families: np.ndarray, config: TrainConfig, grown: float) -> np.ndarray:
     """Each pdf's Gaussians when a share `grown` of the growth is done."""
+    frames = np.bincount(families, frames)[families]
     most = np.full(len(frames), config.mixtures)
     most[:STATES] = max(config.mixtures, config.silence_mixtures)
     final = np.clip(frames // config.frames_per_gaussian, 1, most)
@@ -125,6 +132,7 @@ def train(
     model, curve = start
     n_flat = config.flat_passes if alignments is None else 0
     n_passes, n_frames = n_flat + config.passes, total(_n_frames, jobs, shards)
+    families = model.tree.families(round(model.tree.n_pdfs / config.family_size))
     growing = max(1, round(2 / 3 * config.passes * config.updates))
     for index in progress(range(len(curve), n_passes), "training"):
         stride = _stride(n_frames, len(shards), model.gmm.n_gaussians) if 0 < index < n_passes - _WHOLE_PASSES else 1
@@ -143,11 +151,15 @@ def train(
                     "No utterance could be aligned to its transcript. Check that the lexicon covers the transcripts, "
                     "and that the audio is long enough for them."
                 )
-            gmm = estimate_gmm(model.gmm, stats.gmm, config.variance_floor, config.variance_prior, is_whole=stride == 1)
+            smoothing = config.variance_floor, config.variance_prior
+            if config.family_size > 1:
+                gmm = estimate_in_families(model.gmm, stats.gmm, families, *smoothing, config.family_prior)
+            else:
+                gmm = estimate_gmm(model.gmm, stats.gmm, *smoothing, is_whole=stride == 1)
             if index >= n_flat and (index + 1, update + 1) != (n_passes, config.updates):
                 grown = ((index - n_flat) * config.updates + update + 1) / growing
                 rng = np.random.default_rng([seed, index, update])
-                gmm = split_gaussians(gmm, _mixture_sizes(frames, config, grown), rng)
+                gmm = split_gaussians(gmm, _mixture_sizes(frames, families, config, grown), rng, families)
             self_loop = np.clip((frames - stats.visits + 3) / (frames + 4), 0.05, 0.99)
             model = replace(model, gmm=gmm, self_loop=self_loop)
         del assigned, given  # With many hours these are large, and the next pass would hold two of each.

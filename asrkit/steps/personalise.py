@@ -104,7 +104,7 @@ def _with_transcripts(items: list[InputUtterance], recognizer: Recognizer, jobs:
     if not bare:
         return items
     log.info(f"{len(bare)} utterance(s) have no transcript, so the model adapts to what it hears, which gains less.")
-    results = transcribe_loaded(bare, recognizer, recognizer.decoder, jobs, confidences=False)
+    results = transcribe_loaded(bare, recognizer, recognizer.decoder, jobs)
     hypotheses = {result.id: tuple(result.text.split()) for result in results}
     return [item.relabelled(words=hypotheses.get(item.utterance.id, item.utterance.words)) for item in items]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from asrkit.errors import AsrkitError
 from asrkit.features.extraction import batch_features
 from asrkit.features.front_end import FrontEnd
 from asrkit.features.mfcc import MfccConfig, fill_digital_silence
+from asrkit.hmm.lattice import WordLattice
 from asrkit.io.audio import AudioConfig, AudioReader, select_samples, truncation_message
 from asrkit.io.audio_levels import FrameLevels, frame_levels
 from asrkit.jobs import Jobs
@@ -38,6 +39,13 @@ class Span(NamedTuple):
     guessed: bool = False  # whether the lexicon lacks the word
 
 
+class Alternative(NamedTuple):
+    """A line of an N-best list."""
+
+    text: str
+    score: float  # the log of its odds against the best
+
+
 @dataclass(frozen=True)
 class Transcript:
     """The result for one utterance. If it failed, `error` says why and there are no words."""
@@ -54,6 +62,8 @@ class Transcript:
     error: str | None = None
     untranscribed: tuple[Span, ...] = ()  # speech that the transcript lacks; from alignment only, as is the next
     guesses: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each guessed word, with the phones that the audio chose
+    alternatives: tuple[Alternative, ...] = ()  # from recognition only, if asked for, as is the next
+    lattice: WordLattice | None = field(default=None, compare=False, repr=False)
 
     @property
     def text(self) -> str:

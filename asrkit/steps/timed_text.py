@@ -53,6 +53,15 @@ def format_recording(recording: Recording, form: str, folder: Path, *, aligned: 
     return _format_subtitles(recording, form)
 
 
+def format_lines(results: Iterable[Transcript]) -> str:
+    """Kaldi's `text`. An N-best list has a line for each alternative, with -1, -2 and so on after the id."""
+    lines = []
+    for result in results:
+        ranked = [f"{result.id}-{rank} {each.text}" for rank, each in enumerate(result.alternatives, 1)]
+        lines += [] if result.error else ranked or [f"{result.id} {result.text}"]
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
 def format_ctm(results: Iterable[Transcript], unit: Unit = "words") -> str:
     """Lines of recording, channel from 1, start, duration, text and any confidence, in the order that sclite needs.
 
@@ -77,6 +86,8 @@ def format_json(results: Iterable[Transcript], *, aligned: bool = False) -> str:
     for result in results:
         utterance = {name: getattr(result, name) for name in ("id", "speaker", "recording", "channel", "text", "error")}
         utterance["words"] = entries(result.words, "word")
+        if result.alternatives:
+            utterance["alternatives"] = [each._asdict() for each in result.alternatives]
         if aligned:
             utterance["phones"] = entries(result.phones, "phone")
             utterance["untranscribed"] = [{"start": span.start, "end": span.end} for span in result.untranscribed]

@@ -1,22 +1,28 @@
 """Giving a trained model other words."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from asrkit.decode.decoder import Grammar
+from asrkit.decode.rescoring import Rescorer
 from asrkit.errors import AsrkitError
 from asrkit.g2p.cache import MIN_CACHED_WORDS
 from asrkit.g2p.transcripts import guess_unknown_words
-from asrkit.hmm.networks import PHRASE_JOINER
-from asrkit.io.files import read_lines
+from asrkit.hmm.networks import NO_WORD, PHRASE_JOINER
+from asrkit.io.cached import cached, load_mapped, save_mapped
+from asrkit.io.files import read_lines, write_text
 from asrkit.lang.arpa import read_arpa
-from asrkit.lang.lexicon import Lexicon, read_lexicon, scan_lexicon
-from asrkit.lang.ngram import uniform_ngram
+from asrkit.lang.lexicon import Lexicon, format_lexicon, in_own_symbols, read_lexicon, scan_lexicon
+from asrkit.lang.ngram import NGramModel, uniform_ngram
 from asrkit.lang.spelling import Speller, could_match
 from asrkit.recognizer import Recognizer
+from asrkit.workdir.digests import code_digest, digest, file_digest
 
+T = TypeVar("T")
 _MAX_NAMED = 20
+_MIN_CACHED_BYTES = 200_000  # Of an ARPA file.
 
 
 def speller_for(recognizer: Recognizer, transcripts: Iterable[Sequence[str]], lexicon_file: Path | None) -> Speller:
@@ -89,13 +95,60 @@ class _Watched(Container[str]):
 
 
 def _with_arpa(recognizer: Recognizer, lm: Path, lexicon_file: Path | None) -> Recognizer:
+    def read() -> Recognizer:
+        extra, faults = scan_lexicon(lexicon_file, model_phones=recognizer.model.phones) if lexicon_file else ({}, [])
+        speller = Speller(extra, recognizer.lexicon)
+        ngram = read_arpa(lm, watched := _Watched(speller))
+        if faults:
+            speller_for(recognizer, watched.asked, lexicon_file)  # Refuses the faults that concern the n-gram's words.
+        return replace(recognizer, vocabulary=speller.lexicon(ngram.words), grammar=Grammar(ngram))
 
-    extra, faults = scan_lexicon(lexicon_file, model_phones=recognizer.model.phones) if lexicon_file else ({}, [])
-    speller = Speller(extra, recognizer.lexicon)
-    ngram = read_arpa(lm, watched := _Watched(speller))
-    if faults:
-        speller_for(recognizer, watched.asked, lexicon_file)  # Refuses those faults that concern the n-gram's words.
-    return replace(recognizer, vocabulary=speller.lexicon(ngram.words), grammar=Grammar(ngram))
+    def save(folder: Path, made: Recognizer) -> None:
+        write_text(folder / "lexiconp.txt", format_lexicon(in_own_symbols(made.lexicon)))
+        save_mapped(folder, made.grammar.ngram.to_arrays())
+
+    def load(folder: Path) -> Recognizer:
+        grammar = Grammar(NGramModel.from_arrays(load_mapped(folder)))
+        return replace(recognizer, vocabulary=(folder / "lexiconp.txt").resolve(strict=True), grammar=grammar)
+
+    return _cached_arpa("ngrams", [lm, lexicon_file, recognizer.vocabulary, recognizer.model.phones], read, save, load)
+
+
+def rescorer_for(grammar: Grammar, lm: Path) -> Rescorer:
+    """With the ARPA model `lm` as the new one. Its words need not have the grammar's letter case."""
+    words = grammar.ngram.words
+    if grammar.isolated or any(PHRASE_JOINER in word for word in words):
+        raise AsrkitError("--rescore needs a grammar of sentences, not of one word or of phrases. Use --lm instead.")
+    folded = {word.casefold() for word in words}
+
+    def read() -> NGramModel:
+        return read_arpa(lm, _Folded(folded))
+
+    def save(folder: Path, ngram: NGramModel) -> None:
+        save_mapped(folder, ngram.to_arrays())
+
+    new = _cached_arpa("rescoring", [lm, words], read, save, lambda folder: NGramModel.from_arrays(load_mapped(folder)))
+    ids = {word.casefold(): index for index, word in enumerate(new.words)}
+    return Rescorer(grammar.ngram, new, [new.word_ids.get(word, ids.get(word.casefold(), NO_WORD)) for word in words])
+
+
+class _Folded(Container[str]):
+    def __init__(self, folded: set[str]) -> None:
+        self.folded = folded
+
+    def __contains__(self, word: object) -> bool:
+        return str(word).casefold() in self.folded
+
+
+def _cached_arpa(
+    kind: str, sources: list[Any], read: Callable[[], T], save: Callable[[Path, T], None], load: Callable[[Path], T]
+) -> T:
+    """What is made of a large ARPA file, the first of the `sources`. A pipe can be read only once."""
+    files = [each for each in sources if isinstance(each, Path)]
+    if not all(file.is_file() for file in files) or files[0].stat().st_size < _MIN_CACHED_BYTES:
+        return read()
+    contents = [file_digest(each) if isinstance(each, Path) else each for each in sources]
+    return cached(kind, digest([code_digest(__name__), contents]), read, save, load)
 
 
 def _listed(recognizer: Recognizer, words: Path | Sequence[str], lexicon_file: Path | None) -> tuple[set[str], Lexicon]:

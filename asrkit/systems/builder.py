@@ -19,11 +19,12 @@ from asrkit.training.frame_adaptation import adaptively_trained, align_adapted, 
 from asrkit.training.grammars import Language, word_language
 from asrkit.training.mmi import trained_by_mmi
 from asrkit.training.models import train_model
+from asrkit.training.pronunciations import count_pronunciations
 from asrkit.training.recognition import ModelInLanguage
 from asrkit.training.reduction import principal_rows
 from asrkit.training.training_set import TrainedModel, TrainingSet, Workspace
 from asrkit.training.transforms import AlignedFrames, most_classes
-from asrkit.training.trees import grow_tree
+from asrkit.training.trees import TreeShape, grow_tree
 from asrkit.training.whole_words import whole_words
 from asrkit.transforms.methods import FittedTransform
 from asrkit.tree.tree import Tree
@@ -105,14 +106,15 @@ class Builder:
         assert system.align_from, "Only a flat start has no aligner."
         return self.aligned(system, system.align_from)._replace(data=self.training_set(system))
 
+    def _tree_shape(self, system: System) -> TreeShape | None:
+        return system.tree and TreeShape(system.tree.pdfs, system.tree.min_frames, self.config.unit == "word")
+
     def tree(self, system: System, most_pdfs: int | None = None) -> Tree:
-        if not system.tree:
+        if not (shape := self._tree_shape(system)):
             return Tree.monophone(len(self.vocabulary.phones))
-        pdfs = min(system.tree.pdfs, most_pdfs or system.tree.pdfs)
         assert system.align_from, "A tree needs an alignment."
-        return grow_tree(
-            self.aligned(system, system.align_from), pdfs, system.tree.min_frames, self.config.unit == "word"
-        )
+        shape = shape._replace(pdfs=min(shape.pdfs, most_pdfs or shape.pdfs))
+        return grow_tree(self.aligned(system, system.align_from), shape)
 
     def transform(self, system: System) -> SystemTransform:
         pipeline = self.input_pipeline(system)
@@ -132,15 +134,19 @@ class Builder:
         return with_durations(data, trained, system.train.beam) if system.durations else trained
 
     def in_language(self, system: System, language: Language) -> ModelInLanguage:
-        return ModelInLanguage(self.model(system), language, self.vocabulary, self.front_end(system))
+        counted = None
+        if system.learns_pronunciations and system.align_from:
+            counted = count_pronunciations(self.aligned(system, system.align_from))
+        return ModelInLanguage(self.model(system), language, self.vocabulary, self.front_end(system), counted)
 
     def _refined(self, system: System, start: TrainedModel, refinement: Refinement) -> TrainedModel:
         data = self.training_set(system)
         match refinement:
             case Mmi(config):
                 return trained_by_mmi(data, start, self.words(), system.decode, config)
-            case Sat(config):
-                return adaptively_trained(data, start, system.train, config)
+            case Sat(config, per_speaker, train):
+                trained = adaptively_trained(data, start, train or system.train, config, self._tree_shape(system))
+                return trained._replace(by_utterance=not per_speaker)
             case Fmllr(config, per_speaker):
                 return with_fmllr(data, start, config, per_speaker)
             case Vtln(config) if isinstance(data.front_end, MfccConfig):

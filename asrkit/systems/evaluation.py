@@ -1,6 +1,7 @@
 """Recognising development or test speech with a system, and counting its errors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from asrkit.corpus.speech import Speech, Subset
 from asrkit.corpus.splits import thinned
@@ -20,7 +21,7 @@ from asrkit.training.enrolment import (
 )
 from asrkit.training.grammars import Language, knows_sentences, phone_language, stand_in_language
 from asrkit.training.phone_labels import phone_transcripts
-from asrkit.training.recognition import ModelInLanguage, Transcripts, decode_speech, read_hypotheses
+from asrkit.training.recognition import ModelInLanguage, Transcripts, decode_reweighted, decode_speech, read_hypotheses
 from asrkit.workdir.steps import StepResult
 
 
@@ -97,22 +98,40 @@ class Evaluator:
             return supervised_plan(tested, self.builder.speech(self.enrolment, system), words, seed)
         return cross_enrolment_plan(tested, words, seed)
 
-    def decode(self, system: System) -> StepResult:
-        """The step that holds the hypotheses and, with MLLR, the speakers' transforms."""
-        model, space = self.builder.in_language(system, self.language()), self.builder.space
+    def _model(self, system: System) -> ModelInLanguage:
+        model = self.builder.in_language(system, self.language())
         if self._last_model is None or self._last_model.key != model.key:
             self._last_model = model
+        return self._last_model
+
+    def decode(self, system: System) -> StepResult:
+        """The step that holds the hypotheses and, with MLLR, the speakers' transforms."""
+        model, space = self._model(system), self.builder.space
         if mllr := system.mllr:
             name = f"{self.name}/{model.trained.name}-mllr-{mllr.words or 'unsupervised'}"
             plan = self.enrolment_plan(system, mllr.words)
-            return decode_enrolled(space, name, self._last_model, plan, self.search_config(system), mllr.config)
-        return decode_speech(space, self.name, self._last_model, self.speech(system), self.search_config(system))
+            return decode_enrolled(space, name, model, plan, self.search_config(system), mllr.config)
+        return decode_speech(space, self.name, model, self.speech(system), self.search_config(system))
 
     def hypotheses(self, system: System) -> Transcripts:
-        found = read_hypotheses(self.decode(system))
+        return self._scored(read_hypotheses(self.decode(system)))
+
+    def _scored(self, found: Mapping[str, Sequence[str]]) -> Transcripts:
         if self.config.unit == "word":
             found = {key: self.builder.vocabulary.scored(words) for key, words in found.items()}
         return self._mapped(found)
+
+    def reweighted_error_rate(self, system: System, configs: list[DecodeConfig]) -> Callable[[DecodeConfig], float]:
+        """The error rate under any of these weights, from the lattices of one search by a plain system."""
+        model, speech = self._model(system), self.speech(system)
+        step = decode_reweighted(self.builder.space, self.name, model, speech, self.search_config(system), configs)
+
+        @cache
+        def error_rate(config: DecodeConfig) -> float:
+            errors, words = self._counted(self._scored(read_hypotheses(step, f"{configs.index(config)}.txt")))
+            return 100 * errors / max(words, 1)
+
+        return error_rate
 
     def references(self) -> Transcripts:
         if self._references is None:
@@ -133,10 +152,13 @@ class Evaluator:
         """The errors, and the words of the references."""
         key = self.decode(system).key
         if key not in self._errors:
-            references = self.references()
-            pairs = [(references[name], words) for name, words in self.hypotheses(system).items() if name in references]
-            self._errors[key] = sum(count_errors(*pair) for pair in pairs), sum(len(spoken) for spoken, _ in pairs)
+            self._errors[key] = self._counted(self.hypotheses(system))
         return self._errors[key]
+
+    def _counted(self, hypotheses: Transcripts) -> tuple[int, int]:
+        references = self.references()
+        pairs = [(references[name], words) for name, words in hypotheses.items() if name in references]
+        return sum(count_errors(*pair) for pair in pairs), sum(len(spoken) for spoken, _ in pairs)
 
     def error_rate(self, system: System) -> float:
         """In percent."""

@@ -60,9 +60,13 @@ class Presets:
         hlda, mhlda = (self.composed(name, False, False, TRANSFORMS[name]) for name in ("hlda", "mhlda"))
         return replace(hlda, refinements=(AverageWith(mhlda),))
 
-    def best(self) -> System:
-        """Tied states on spliced LDA+MLLT, from augmented speech, with phone durations and boosted MMI."""
+    def best(self, per_speaker: bool = False) -> System:
+        """Tied states on LDA+MLLT of augmented speech, with phone durations, adaptive training and boosted MMI.
+
+        The model before adaptive training only finds the speakers' transforms and the weights, so it is small.
+        """
         settings, config = self.settings, self.settings.best
+        train = structs.replace(settings.tied.train, mixtures=config.mixtures)
         is_encoder = isinstance(self.front_end, EncoderFrontEnd)
         return replace(
             self._from_base("best"),
@@ -71,10 +75,11 @@ class Presets:
             transform=LdaMllt(config.dim, config.lda, _BEST_DIM),
             transform_silence=settings.transforms.silence,
             tree=self._tree(),
-            train=structs.replace(settings.tied.train, mixtures=config.mixtures),
+            train=structs.replace(train, mixtures=min(train.mixtures, 4), silence_mixtures=16, passes=2),
+            learns_pronunciations=settings.tied.learn_pronunciations,
             copies=() if is_encoder and not settings.encoder.augment else settings.copies,
             durations=True,
-            refinements=(Mmi(settings.mmi),),
+            refinements=(Sat(settings.fmllr, per_speaker, train), Mmi(settings.mmi)),
             alternatives=config.alternatives,
         )
 
@@ -98,13 +103,18 @@ class Presets:
         return System("rough", self.front_end, train=train, tune_weights=False, min_phone_count=config.min_phone_count)
 
     def best_adapted(self) -> System:
-        return replace(self.best(), refinements=(Sat(self.settings.fmllr), Mmi(self.settings.mmi)))
+        return self.best(per_speaker=True)
 
     def composed(self, name: str, tied: bool, spliced: bool, make_transform: "MakeTransform | None") -> System:
         settings, shapes = self.settings, self.settings.transforms
         system = replace(self._from_base(name), copies=settings.copies if shapes.augmented else ())
         if tied:
-            system = replace(system, tree=self._tree(), train=settings.tied.train)
+            system = replace(
+                system,
+                tree=self._tree(),
+                train=settings.tied.train,
+                learns_pronunciations=settings.tied.learn_pronunciations,
+            )
         if make_transform is None:
             return system
         context = self._context(shapes.context, _CONTEXT) if spliced else 0

@@ -51,14 +51,18 @@ class TransformsConfig(Config, frozen=True):
 class TiedConfig(TreeConfig, frozen=True):
     """Systems with tied states."""
 
+    learn_pronunciations: Annotated[
+        bool, Meta(description="Weigh a word's pronunciations by their use in training, unless the lexicon does.")
+    ] = True
     train: TrainConfig = TrainConfig(
-        mixtures=4,
-        silence_mixtures=32,
-        frames_per_gaussian=50,
-        passes=3,
+        mixtures=16,
+        silence_mixtures=64,
+        frames_per_gaussian=25,
+        passes=4,
         updates=3,
         variance_floor=0.1,
         variance_prior=30,
+        family_size=4,
     )
 
 
@@ -69,10 +73,10 @@ class BestConfig(Config, frozen=True):
         Context, Meta(description="Frames spliced on either side. Unset: 5, or 0 where deltas are not added.")
     ] = None
     dim: Annotated[int, Meta(ge=0, description="Rows that LDA keeps; 0 keeps up to 56.")] = 0
-    mixtures: Annotated[int, Meta(ge=1, le=128, description="The most Gaussians a state.")] = 8
+    mixtures: Annotated[int, Meta(ge=1, le=128, description="The most Gaussians a state.")] = 16
     alternatives: Annotated[
         tuple[Literal["smaller", "no-cmn"], ...], Meta(description="Changes to try on development speakers.")
-    ] = ("smaller", "no-cmn")
+    ] = ("no-cmn",)
     lda: HldaConfig = HldaConfig()
 
 
@@ -86,7 +90,9 @@ class AlignerConfig(Config, frozen=True):
         mixtures=4, silence_mixtures=8, frames_per_gaussian=100, anneal=True, flat_passes=2, passes=10, updates=1
     )
     tree: TreeConfig = TreeConfig(min_frames=100)
-    train: TrainConfig = replace(TiedConfig().train, silence_mixtures=16, frames_per_gaussian=100)
+    train: TrainConfig = replace(
+        TiedConfig().train, mixtures=4, silence_mixtures=16, frames_per_gaussian=100, passes=3, family_size=1
+    )
 
 
 class SystemSettings(Config, frozen=True):

@@ -31,7 +31,7 @@ class TreeConfig(Config, frozen=True):
 
     pdfs: Annotated[int, Meta(ge=0, description="The most tied states; 0 sizes them from the speech.")] = 0
     min_frames: Annotated[float, Meta(ge=1, description="The least data for a tied state.")] = 50
-    double_mixtures: Annotated[bool, Meta(description="Double a state's Gaussians from about three hours.")] = True
+    double_mixtures: Annotated[bool, Meta(description="Double a state's Gaussians from about thirty hours.")] = True
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,20 @@ class Mmi(Refinement):
 
 @dataclass(frozen=True)
 class Sat(Refinement):
-    """Speaker-adaptive training, with fMLLR for each speaker."""
+    """Speaker-adaptive training, with fMLLR in recognition for each speaker or for each utterance."""
 
-    stage, adapts_frames = 5, True
+    adapts_frames = True
     config: FmllrConfig = FmllrConfig()
+    per_speaker: bool = True
+    train: TrainConfig | None = None  # for the adapted model, if not the system's own
+
+    @property
+    def stage(self) -> int:  # type: ignore[override]
+        return 5 if self.per_speaker else 4
 
     @property
     def condition(self) -> str:
-        return "unsupervised"
+        return "unsupervised" if self.per_speaker else "none"
 
 
 @dataclass(frozen=True)
@@ -128,6 +134,7 @@ class System:
     train: TrainConfig = TrainConfig()
     copies: tuple[Perturbation, ...] = ()
     durations: bool = False
+    learns_pronunciations: bool = False  # Their probabilities, from the alignment that it starts from.
     min_phone_count: float = 5  # Outside recipes, a rarer phone shares the model of a relative: AH2 that of AH1.
     align_from: "System | None" = None  # It is trained on this system's front end. None: monophones, if one is needed.
     refinements: tuple[Refinement, ...] = ()

@@ -1,6 +1,7 @@
 """Settling what a system leaves open, on development models that never heard the development speakers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,17 +15,18 @@ from asrkit.corpus.vocabulary import Vocabulary
 from asrkit.decode.decoder import DecodeConfig
 from asrkit.errors import AsrkitError
 from asrkit.features.front_end import StoredFeatures
+from asrkit.model.train import TrainConfig
 from asrkit.systems.builder import Builder
 from asrkit.systems.evaluation import Evaluator
-from asrkit.systems.system import Alternative, AverageWith, Mmi, System
+from asrkit.systems.system import Alternative, AverageWith, Mmi, Sat, System
 from asrkit.training.training_set import Workspace
 from asrkit.transforms.methods import Hlda, Integration
 
-_PDFS_PER_ROOT_FRAME = 0.9  # 450 tied states for 40 minutes of speech, and 1,250 for five hours.
-_FRAMES_FOR_DOUBLE_MIXTURES = 1_000_000
-_MMI_STRIDE = 2
+_FRAMES_FOR_DOUBLE_MIXTURES = 10_000_000
 _LM_WEIGHTS = (3.0, 4.5, 6.5, 9.0, 12.0, 16.0, 21.0, 28.0)
 _PENALTIES = (-1.25, 1.25)  # In LM weights.
+_SPEAKERS_TO_CHOOSE = 3
+_MANY_WORDS, _LATTICE_ROUNDS = 1000, 3
 _PENALTY_GAIN = 0.97  # A penalty must leave at most this share of the errors.
 
 
@@ -33,6 +35,11 @@ class TunedSystem(NamedTuple):
 
     system: System
     details: dict[str, Any]
+
+
+def tied_states(frames: int) -> int:
+    """About 450 for 40 minutes of speech, 1,900 for five hours, and 8,700 for a hundred."""
+    return round(math.sqrt(frames) * min(max(0.078 * frames**0.2, 0.9), 1.45))
 
 
 def alternative_of(system: System, alternative: Alternative) -> System:
@@ -92,26 +99,37 @@ class Tuner:
             return system
         frames = self.final.training_set(replace(system, copies=())).speech.n_frames
         growth = 2 if system.tree.double_mixtures and frames > _FRAMES_FOR_DOUBLE_MIXTURES else 1
-        pdfs = system.tree.pdfs or round(_PDFS_PER_ROOT_FRAME * math.sqrt(frames))
-        # A perturbed frame is worth half of a new one.
-        needed = system.train.frames_per_gaussian * (1 + len(system.copies) / 2)
-        train = structs.replace(system.train, mixtures=growth * system.train.mixtures, frames_per_gaussian=needed)
-        return replace(system, tree=structs.replace(system.tree, pdfs=pdfs), train=train)
+        worth = 1 + len(system.copies) / 2  # A perturbed frame is worth half of a new one.
+
+        def scaled(train: TrainConfig) -> TrainConfig:
+            counts = {name: worth * getattr(train, name) for name in ("frames_per_gaussian", "family_prior")}
+            return structs.replace(train, mixtures=growth * train.mixtures, **counts)
+
+        refinements = tuple(
+            replace(each, train=scaled(each.train)) if isinstance(each, Sat) and each.train else each
+            for each in system.refinements
+        )
+        tree = structs.replace(system.tree, pdfs=system.tree.pdfs or tied_states(frames))
+        return replace(system, tree=tree, train=scaled(system.train), refinements=refinements)
 
     def tune(self, system: System) -> TunedSystem:
         """Choose the weights, then among the alternatives, then each refinement's open settings, in that order."""
-        chosen = self._with_weights(self.sized(system).unrefined())
+        system = self.sized(system)
+        chosen = self._with_weights(system.unrefined())
         details: dict[str, Any] = {}
+        # What suits one or two speakers and their microphones says little about the next.
+        can_choose = len(self.dev.subset.speakers) >= _SPEAKERS_TO_CHOOSE
         for alternative in system.alternatives:
             candidate = alternative_of(chosen, alternative)
             if alternative == "other-form" and candidate is not chosen:
                 rates = {each.transform.form: self.dev.error_rate(each) for each in (chosen, candidate)}
                 chosen = min(chosen, candidate, key=self.dev.error_rate)
                 details |= {"form": chosen.transform.form, "dev_wer_by_form": rates}
-            elif candidate is not chosen and self._clearly_better(candidate, chosen):
+            elif candidate is not chosen and can_choose and self._clearly_better(candidate, chosen):
                 chosen = candidate
         if chosen.tree:
-            details |= {"most_pdfs": chosen.tree.pdfs, "mixtures": chosen.train.mixtures, "cmn": chosen.cmn}
+            train = next((each.train for each in system.refinements if isinstance(each, Sat)), None) or chosen.train
+            details |= {"most_pdfs": chosen.tree.pdfs, "mixtures": train.mixtures, "cmn": chosen.cmn}
         if system.copies:
             details["copies"] = len(chosen.copies)
         for refinement in system.refinements:
@@ -129,15 +147,9 @@ class Tuner:
         return more - fewer > math.sqrt(more)
 
     def _with_passes(self, start: System, mmi: Mmi) -> Mmi:
-        """Go on with boosted MMI until development speakers show that it has begun to hurt."""
-        leader, kept = start, Mmi(structs.replace(mmi.config, passes=0))
-        while kept.config.passes < mmi.config.passes:
-            further = Mmi(structs.replace(mmi.config, passes=min(kept.config.passes + _MMI_STRIDE, mmi.config.passes)))
-            candidate = replace(start, refinements=(*start.refinements, further))
-            if self._clearly_better(leader, candidate):
-                break
-            leader, kept = min(leader, candidate, key=self.dev.error_rate), further
-        return kept
+        """Boosted MMI is left out if development speakers show that it hurts."""
+        hurts = self._clearly_better(start, replace(start, refinements=(*start.refinements, mmi)))
+        return Mmi(structs.replace(mmi.config, passes=0)) if hurts else mmi
 
     def _searching(self, system: System, config: DecodeConfig) -> System:
         is_phones = self.dev.config.unit == "phone"
@@ -154,20 +166,45 @@ class Tuner:
                 break
             judged = judged.align_from
 
-        def error_rate(config: DecodeConfig) -> float:
-            return self.dev.error_rate(self._searching(judged, config))
+        if self.dev.config.unit != "word" or len(self.dev.language().grammar.ngram.words) <= _MANY_WORDS:
+            return self._searching(
+                system, _climb(start, lambda each: self.dev.error_rate(self._searching(judged, each)))
+            )
+        # A large search is run once, and its lattices reweighted. They hold too little for weights far from its own.
+        for _ in range(_LATTICE_ROUNDS):
+            chosen = _climb(start, self.dev.reweighted_error_rate(self._searching(judged, start), _weights_near(start)))
+            if abs(_weight_index(chosen) - _weight_index(start)) <= 1:
+                break
+            start = structs.replace(start, lm_weight=chosen.lm_weight)
+        return self._searching(system, chosen)
 
-        def smoothed(index: int) -> float:
-            # A few hundred words make a ragged curve, whose lowest point is luck unless its neighbours agree.
-            around = np.clip([index - 1, index, index, index + 1], 0, len(_LM_WEIGHTS) - 1)
-            return sum(error_rate(structs.replace(start, lm_weight=_LM_WEIGHTS[n])) for n in around)
 
-        index = int(np.abs(np.array(_LM_WEIGHTS) - start.lm_weight).argmin())
-        for step in (-1, 1):
-            while 0 <= index + step < len(_LM_WEIGHTS) and smoothed(index + step) < smoothed(index):
-                index += step
-        chosen = structs.replace(start, lm_weight=_LM_WEIGHTS[index])
-        penalties = (start.word_penalty + penalty * chosen.lm_weight for penalty in _PENALTIES)
-        penalised = min((structs.replace(chosen, word_penalty=penalty) for penalty in penalties), key=error_rate)
-        is_better = error_rate(penalised) < _PENALTY_GAIN * error_rate(chosen)
-        return self._searching(system, penalised if is_better else chosen)
+def _weight_index(config: DecodeConfig) -> int:
+    return int(np.abs(np.array(_LM_WEIGHTS) - config.lm_weight).argmin())
+
+
+def _penalised(config: DecodeConfig) -> list[DecodeConfig]:
+    return [structs.replace(config, word_penalty=config.word_penalty + each * config.lm_weight) for each in _PENALTIES]
+
+
+def _weights_near(start: DecodeConfig) -> list[DecodeConfig]:
+    """All that `_climb` may ask about."""
+    plain = [structs.replace(start, lm_weight=weight) for weight in _LM_WEIGHTS]
+    return [*plain, *(each for config in plain for each in _penalised(config))]
+
+
+def _climb(start: DecodeConfig, error_rate: Callable[[DecodeConfig], float]) -> DecodeConfig:
+    """Find the best LM weight, and then try a word penalty."""
+
+    def smoothed(index: int) -> float:
+        # A few hundred words make a ragged curve, whose lowest point is luck unless its neighbours agree.
+        around = np.clip([index - 1, index, index, index + 1], 0, len(_LM_WEIGHTS) - 1)
+        return sum(error_rate(structs.replace(start, lm_weight=_LM_WEIGHTS[n])) for n in around)
+
+    index = _weight_index(start)
+    for step in (-1, 1):
+        while 0 <= index + step < len(_LM_WEIGHTS) and smoothed(index + step) < smoothed(index):
+            index += step
+    chosen = structs.replace(start, lm_weight=_LM_WEIGHTS[index])
+    penalised = min(_penalised(chosen), key=error_rate)
+    return penalised if error_rate(penalised) < _PENALTY_GAIN * error_rate(chosen) else chosen

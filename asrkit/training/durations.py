@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from asrkit.hmm.durations import estimate_durations
+from asrkit.model.align import align_shard
 from asrkit.model.statistics import duration_stats
 from asrkit.model.train import total
 from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
@@ -12,7 +13,8 @@ from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
 def with_durations(data: TrainingSet, start: TrainedModel, beam: float) -> TrainedModel:
     def make(folder: Path) -> list[float]:
         model = start.load()
-        stats = total(duration_stats, data.space.jobs, data.shards(), model=model, beam=beam)
+        alignments = data.space.jobs.keep(align_shard, data.shards(), model=model, beam=beam)
+        stats = total(duration_stats, data.space.jobs, data.shards(), alignments, tree=model.tree)
         replace(model, durations=estimate_durations(stats, model.tree)).save(folder / MODEL_FILE)
         return start.step.value
 

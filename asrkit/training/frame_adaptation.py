@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from asrkit.model.shards import Shard
 from asrkit.model.train import TrainConfig
 from asrkit.training.alignment import AlignedSet, save_alignments
 from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
+from asrkit.training.trees import TreeShape
 from asrkit.transforms.stats import ClassStats
 
 ADAPTATION_FILE = "adaptation.npz"
@@ -29,7 +31,10 @@ _WARP_UTTERANCES = 300
 
 def load_adaptation(trained: TrainedModel) -> FrameAdaptation | None:
     path = trained.step.folder / ADAPTATION_FILE
-    return FrameAdaptation.load(path) if path.exists() else None
+    if not path.exists():
+        return None
+    adaptation = FrameAdaptation.load(path)
+    return replace(adaptation, per_speaker=False) if trained.by_utterance else adaptation
 
 
 def adapted_to_transcripts(shard: Shard, first_pass: AcousticModel, adaptation: FrameAdaptation) -> Shard:
@@ -50,20 +55,21 @@ def align_adapted(data: TrainingSet, aligner: TrainedModel, beam: float) -> Alig
     return AlignedSet(data, aligner, data.space.step(f"alignment-{aligner.name}", [data.key, aligner.key, beam], make))
 
 
-def adaptively_trained(data: TrainingSet, start: TrainedModel, train: TrainConfig, config: FmllrConfig) -> TrainedModel:
-    """A speaker-adaptive model with its first-pass model."""
-    name = f"{start.name}-sat"
+def adaptively_trained(
+    data: TrainingSet, start: TrainedModel, train: TrainConfig, config: FmllrConfig, tree: TreeShape | None
+) -> TrainedModel:
+    """A speaker-adaptive model with its first-pass model. If it has tied states, their `tree` is grown again."""
+    name, grow = f"{start.name}-sat", partial(tree.build, data=data) if tree else None
 
     def make(folder: Path) -> list[float]:
         data.space.announce(f"Training {start.name} adaptively")
-        model = start.load()
-        adaptation, matrices = train_adaptively(model, data.shards(), train, config, data.space.jobs, data.seed)
-        model.save(folder / MODEL_FILE)
-        adaptation.save(folder / ADAPTATION_FILE)
-        save_arrays(folder / _TRANSFORMS_FILE, FORMAT_VERSION, {"matrices": matrices})
+        trained = train_adaptively(start.load(), data.shards(), train, config, data.space.jobs, data.seed, grow)
+        trained.first_pass.save(folder / MODEL_FILE)
+        trained.adaptation.save(folder / ADAPTATION_FILE)
+        save_arrays(folder / _TRANSFORMS_FILE, FORMAT_VERSION, {"matrices": trained.matrices})
         return start.step.value
 
-    return TrainedModel(name, data.space.step(name, [start.key, train, config], make))
+    return TrainedModel(name, data.space.step(name, [start.key, train, config, tree], make))
 
 
 def shards_as_trained(data: TrainingSet, trained: TrainedModel) -> list[Shard]:

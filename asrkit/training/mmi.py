@@ -2,20 +2,24 @@
 
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar
-from asrkit.decode.mmi import MmiConfig, accumulate_mmi, estimate_mmi
+from asrkit.decode.mmi import MmiConfig, MmiLattices, MmiStats, accumulate_mmi, estimate_mmi, make_lattices
 from asrkit.lang.ngram import NGrams, build_ngram, estimate_ngram
-from asrkit.model.train import add_up
+from asrkit.model.acoustic import AcousticModel
+from asrkit.model.shards import Shard
+from asrkit.model.train import total
 from asrkit.progress import progress
 from asrkit.training.frame_adaptation import ADAPTATION_FILE, load_adaptation, shards_as_trained
 from asrkit.training.grammars import Language
 from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
 
 _MAX_DENOMINATOR_WORDS = 1000
+_ENOUGH_FRAMES = 500_000
 
 
 def _denominator_grammar(data: TrainingSet, grammar: Grammar) -> Grammar:
@@ -34,24 +38,28 @@ def _denominator_grammar(data: TrainingSet, grammar: Grammar) -> Grammar:
 def trained_by_mmi(
     data: TrainingSet, start: TrainedModel, language: Language, decode: DecodeConfig, config: MmiConfig
 ) -> TrainedModel:
-    """The model after `config.passes` passes. Each is a step of its own, which a longer training reuses."""
-    passes = config.passes
-    if not passes:
+    """The model after `config.passes` updates on lattices that `start` makes."""
+    if not config.passes:
         return start
-    previous = trained_by_mmi(data, start, language, decode, msgspec.structs.replace(config, passes=passes - 1))
-    name = f"{start.name}-mmi-{passes}"
+    name, jobs = f"{start.name}-mmi", data.space.jobs
 
     def make(folder: Path) -> list[float]:
-        data.space.announce(f"Boosted MMI of {start.name}, pass {passes}")
-        first_pass, adaptation = previous.load(), load_adaptation(previous)
+        data.space.announce(f"Boosted MMI of {start.name}")
+        first_pass, adaptation = start.load(), load_adaptation(start._replace(by_utterance=False))
         model = adaptation.model if adaptation else first_pass
         decoder = Decoder.build(_denominator_grammar(data, language.grammar), data.vocabulary.lexicon, model)
-        # Each pass takes another share of augmented data, as large as the original data.
-        shares = 1 + len(data.copies)
-        shared = {"decoder": decoder, "decode": decode, "config": config, "clips": slice(passes % shares, None, shares)}
         shards = shards_as_trained(data, start)
-        parts = data.space.jobs.map(accumulate_mmi, shards, model=model, **shared)
-        model = estimate_mmi(model, add_up(progress(parts, "lattices", len(shards))), config)
+        # With enough speech, one copy of each utterance will do.
+        if (step := min(1 + len(data.copies), data.speech.n_frames // _ENOUGH_FRAMES)) > 1:
+            shards = jobs.keep(Shard.thinned, shards, step=step)
+        # Lattices are as large as the frames, so they wait on disk.
+        with TemporaryDirectory(dir=folder) as scratch:
+            paths = [Path(scratch, f"{index}.npz") for index in range(len(shards))]
+            made = jobs.map(_write_lattices, shards, paths, model=model, decoder=decoder, decode=decode, config=config)
+            for _ in progress(made, "lattices", len(shards)):
+                pass
+            for _ in progress(range(config.passes), "training"):
+                model = estimate_mmi(model, total(_accumulate, jobs, shards, paths, model=model, config=config), config)
         if adaptation:
             first_pass.save(folder / MODEL_FILE)
             replace(adaptation, model=model).save(folder / ADAPTATION_FILE)
@@ -59,4 +67,14 @@ def trained_by_mmi(
             model.save(folder / MODEL_FILE)
         return start.step.value
 
-    return TrainedModel(name, data.space.step(name, [previous.key, language.key, config, decode], make))
+    return TrainedModel(
+        name, data.space.step(name, [start.step.key, language.key, config, decode], make), start.by_utterance
+    )
+
+
+def _write_lattices(shard: Shard, path: Path, **system: Any) -> None:
+    make_lattices(shard, **system).save(path)
+
+
+def _accumulate(shard: Shard, path: Path, model: AcousticModel, config: MmiConfig) -> MmiStats:
+    return accumulate_mmi(shard, MmiLattices.load(path), model, config)

@@ -1,13 +1,19 @@
 """Recognising a set of clips with a trained model."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from msgspec import structs
 
 from asrkit.adapt.frames import FrameAdaptation
 from asrkit.corpus.speech import Speech
 from asrkit.corpus.vocabulary import Vocabulary
 from asrkit.decode.decoder import DecodeConfig, Decoder
+from asrkit.decode.lattice_paths import best_path
 from asrkit.features.front_end import FrontEnd
+from asrkit.hmm.lattice import WordLattice
+from asrkit.hmm.search import SearchOptions
 from asrkit.io.files import read_lines, write_text
 from asrkit.jobs import Jobs
 from asrkit.lang.lexicon import Lexicon, read_lexicon
@@ -17,6 +23,7 @@ from asrkit.progress import progress
 from asrkit.recognizer import Recognizer, recognise_shard
 from asrkit.training.frame_adaptation import load_adaptation
 from asrkit.training.grammars import Language
+from asrkit.training.pronunciations import with_learnt_probabilities
 from asrkit.training.training_set import LEXICON_FILE, TrainedModel, Workspace
 from asrkit.workdir.digests import digest
 from asrkit.workdir.steps import StepResult
@@ -28,9 +35,17 @@ HYPOTHESES_FILE = "hypotheses.txt"
 class ModelInLanguage:
     """A trained model with a grammar. Its search graph is built once, whatever weights it is then used with."""
 
-    def __init__(self, trained: TrainedModel, language: Language, vocabulary: Vocabulary, front_end: FrontEnd) -> None:
+    def __init__(
+        self,
+        trained: TrainedModel,
+        language: Language,
+        vocabulary: Vocabulary,
+        front_end: FrontEnd,
+        pronunciation_counts: StepResult | None = None,
+    ) -> None:
         self.trained, self.language, self.vocabulary, self.front_end = trained, language, vocabulary, front_end
-        self.key = digest([trained.key, language.key])
+        self._counts = pronunciation_counts
+        self.key = digest([trained.key, language.key, self._counts and self._counts.value])
         self._loaded: Recognizer | None = None
 
     def _own_lexicon(self) -> Lexicon | None:
@@ -44,6 +59,8 @@ class ModelInLanguage:
     def load(self) -> Recognizer:
         if self._loaded is None:
             lexicon = self._own_lexicon() or self.language.lexicon
+            if self._counts:
+                lexicon = with_learnt_probabilities(lexicon, self._counts)
             adaptation = load_adaptation(self.trained)
             model, grammar = self.trained.load(), self.language.grammar
             self._loaded = Recognizer(
@@ -89,12 +106,51 @@ def decode_speech(
     return space.step(label, [model.key, speech.audio_key, config], make)
 
 
+def _reweighted_hypotheses(
+    shard: Shard, model: AcousticModel, decoder: Decoder, config: DecodeConfig, others: Sequence[DecodeConfig]
+) -> list[Transcripts]:
+    lattices: list[WordLattice] = []
+    wide = structs.replace(config, lattice_beam=config.beam / 2)
+    decoder.search(model, shard.frames(model.pipeline), shard.bounds, wide, lattices)
+    searched, words = config.options(model), decoder.grammar.ngram.words
+
+    def heard(lattice: WordLattice, options: SearchOptions) -> tuple[str, ...]:
+        arcs = lattice.arcs
+        language = (options.lm_weight - searched.lm_weight) * arcs["language"]
+        penalties = (options.word_penalty - searched.word_penalty) * (arcs["word"] >= 0)
+        return tuple(
+            words[word] for word in best_path(lattice, arcs["score"] + language - penalties)["word"] if word >= 0
+        )
+
+    pairs = list(zip(shard.clips, lattices, strict=True))
+    return [{clip.id: heard(lattice, other.options(model)) for clip, lattice in pairs} for other in others]
+
+
+def decode_reweighted(
+    space: Workspace,
+    name: str,
+    model: ModelInLanguage,
+    speech: Speech,
+    config: DecodeConfig,
+    others: Sequence[DecodeConfig],
+) -> StepResult:
+    """Search once, and write `<n>.txt` with the lattices' best paths under the weights of `others[n]`."""
+
+    def make(folder: Path) -> None:
+        recognizer, shards = model.load(), blind_shards(speech.clips)
+        system = {"model": recognizer.model, "decoder": recognizer.decoder, "config": config, "others": others}
+        results = progress(space.jobs.map(_reweighted_hypotheses, shards, **system), "decoding", len(shards))
+        for number, parts in enumerate(zip(*results, strict=True)):
+            write_text(folder / f"{number}.txt", format_transcripts(ChainMap(*parts), "\t"))
+
+    label = f"weights-{name}/{model.trained.name}@{config.lm_weight:g}"
+    return space.step(label, [model.key, speech.audio_key, config, others], make)
+
+
 def format_transcripts(transcripts: Mapping[str, Sequence[str]], separator: str = " ") -> str:
     """Kaldi's `text` format. Tabs keep a headword with spaces whole."""
     return "".join(separator.join([key, *transcripts[key]]) + "\n" for key in sorted(transcripts))
 
 
-def read_hypotheses(step: StepResult) -> Transcripts:
-    return {
-        key: tuple(words) for key, *words in (line.split("\t") for _, line in read_lines(step.folder / HYPOTHESES_FILE))
-    }
+def read_hypotheses(step: StepResult, name: str = HYPOTHESES_FILE) -> Transcripts:
+    return {key: tuple(words) for key, *words in (line.split("\t") for _, line in read_lines(step.folder / name))}

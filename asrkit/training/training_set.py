@@ -73,10 +73,11 @@ class TrainedModel(NamedTuple):
 
     name: str
     step: StepResult
+    by_utterance: bool = False  # Adapt to each utterance alone, though the step's model would to each speaker.
 
     @property
     def key(self) -> str:
-        return self.step.key
+        return f"{self.step.key}-utt" if self.by_utterance else self.step.key
 
     def load(self) -> AcousticModel:
         return AcousticModel.load(self.step.folder / MODEL_FILE)

@@ -51,8 +51,17 @@ class Tree(NamedTuple):
 
     def pdf_states(self) -> np.ndarray:
         """Each pdf's root, `phone * STATES + state`."""
-        roots = np.arange(len(self.asks))
-        for node in np.flatnonzero(self.asks != LEAF):
-            roots[self.target[node] : self.target[node] + 2] = roots[node]
+        return self._ancestors(0)
+
+    def families(self, count: int) -> np.ndarray:
+        """Each pdf's number among the leaves that the tree had when it had grown `count`, or among its roots."""
+        n_roots = 2 * self.n_pdfs - len(self.asks)
+        return np.unique(self._ancestors(2 * count - n_roots), return_inverse=True)[1]
+
+    def _ancestors(self, n_nodes: int) -> np.ndarray:
+        """Each pdf's last ancestor among the first nodes. Nodes are numbered as they were grown."""
+        ancestors = np.arange(len(self.asks))
+        for node in np.flatnonzero((self.asks != LEAF) & (self.target >= n_nodes)):
+            ancestors[self.target[node] : self.target[node] + 2] = ancestors[node]
         leaves = self.asks == LEAF
-        return roots[leaves][np.argsort(self.target[leaves])]
+        return ancestors[leaves][np.argsort(self.target[leaves])]

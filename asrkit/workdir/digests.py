@@ -93,5 +93,5 @@ def _encodable(value: Any) -> object:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
-        return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
+        return [value.shape, str(value.dtype), hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
     return object_digest(value)
