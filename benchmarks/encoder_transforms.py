@@ -28,7 +28,7 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Clip, make_shards
 from asrkit.model.statistics import class_stats, environment_stats
-from asrkit.model.train import TrainConfig, Training, total, train
+from asrkit.model.train import TrainConfig, Training, train
 from asrkit.training.reduction import principal_components
 from asrkit.training.transforms import environment_numbers
 from asrkit.transforms.hlda import estimate_hlda, estimate_lda, estimate_mllt, integrate
@@ -63,7 +63,7 @@ def study(pairs, tests, encoder, lexicon: Lexicon, grammar: Grammar, kinds=("spe
     shards, pipeline = make_shards(reduced(pairs, encoder), lexicon), FeaturePipeline.spliced(COMPONENTS, 0)
 
     def statistics(function, **more):
-        return total(function, JOBS, shards, alignments, pipeline=pipeline, tree=blank.tree, **more)
+        return JOBS.total(function, shards, alignments, pipeline=pipeline, tree=blank.tree, **more)
 
     def with_mllt(rows: np.ndarray) -> np.ndarray:
         return estimate_mllt(classes.project(rows), CONFIG).matrix @ rows

@@ -29,7 +29,7 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Clip, make_shards
 from asrkit.model.statistics import class_stats, environment_stats
-from asrkit.model.train import TrainConfig, Training, total, train
+from asrkit.model.train import TrainConfig, Training, train
 from asrkit.scoring import Score, compare, score
 from asrkit.training.transforms import environment_numbers
 from asrkit.transforms.hlda import Estimate, estimate_hlda
@@ -58,8 +58,8 @@ class Study:
         self.decoder = Decoder.build(grammar, self.lexicon, self.blank)
 
     def statistics(self, function: Callable, **more: object) -> object:
-        return total(
-            function, JOBS, self.shards, self.alignments, pipeline=self.blank.pipeline, tree=self.blank.tree, **more
+        return JOBS.total(
+            function, self.shards, self.alignments, pipeline=self.blank.pipeline, tree=self.blank.tree, **more
         )
 
     def estimate(self, p: int, q: int = 0, kinds: Sequence[str] = ("speaker",)) -> Estimate:

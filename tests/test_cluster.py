@@ -10,13 +10,14 @@ import time
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from recipe_runs import ENVIRONMENT, decode, inputs_of, options_of, products, run, shell
 from threadpoolctl import threadpool_info
 
 from asrkit.errors import AsrkitError
-from asrkit.jobs import open_jobs
+from asrkit.jobs import Jobs, open_jobs
 
 dask = pytest.importorskip("dask", reason="the cluster extra is not installed")
 distributed = pytest.importorskip("distributed")
@@ -85,6 +86,21 @@ def test_kept_values_stay_put_and_shared_ones_are_sent_once(jobs):
     assert len({pids[0] for pids in visits} - {os.getpid()}) == 2
 
 
+@pytest.mark.parametrize("size", [1, 2, 7, 13, 32])
+def test_sums_take_the_same_tree_on_workers_and_threads_and_only_one_comes_back(jobs, size):
+    class Term(str):
+        def __add__(self, other):
+            return Term(f"({self} {other})")
+
+    kept = jobs.keep(int, range(size))
+    for rows, local in [(kept, range(size)), (kept[::-3], range(size)[::-3]), (range(size), range(size))]:
+        assert jobs.total(lambda n, ballast: Term(n), rows, ballast=bytes(2 << 20)) == Jobs(3).total(Term, local)
+    assert Jobs().total(Term, range(7)) == "(((0 1) (2 3)) ((4 5) 6))"
+    before = jobs.bytes_returned
+    assert jobs.total(lambda n: np.full(10_000, n), kept)[0] == sum(range(size))
+    assert jobs.bytes_returned - before < 81_000
+
+
 def test_workers_use_one_blas_thread(jobs):
     pools = [pool for pools in jobs.map(lambda _: threadpool_info(), range(2)) for pool in pools]
     assert {pool["num_threads"] for pool in pools} == {1}
@@ -119,16 +135,15 @@ def test_results_equal_those_of_threads_though_a_worker_is_killed(jobs, tiny_cor
     inputs = inputs_of(tiny_corpus, ("train", "dev", "test", "adapt"))
     systems = ["base", "mhlda", "slde", "tri-sat", "mmi", "mllr-20", "mllr-unsupervised"]
     decode(tmp_path / "threads", inputs, systems=systems)
-    pids, original, results = jobs.client.run(os.getpid), jobs.map, count()
+    pids, original, sums = jobs.client.run(os.getpid), jobs._fetch, count()
 
-    def killing_map(function, *columns, **shared):
-        for result in original(function, *columns, **shared):
-            # In the third pass of training, a worker that holds shards and their alignments dies.
-            if function.__name__ == "_accumulate" and next(results) == 17:
-                os.kill(min(pids.values()), signal.SIGKILL)
-            yield result
+    def killing_fetch(future):
+        # In the third pass of training, a worker that holds shards and their alignments dies.
+        if future.key.startswith("pack") and next(sums) == 3:
+            os.kill(min(pids.values()), signal.SIGKILL)
+        return original(future)
 
-    monkeypatch.setattr(jobs, "map", killing_map)
+    monkeypatch.setattr(jobs, "_fetch", killing_fetch)
     decode(tmp_path / "cluster", inputs, jobs=jobs, systems=systems)
     assert min(pids.values()) not in jobs.client.run(os.getpid).values()
     assert products(tmp_path / "cluster") == products(tmp_path / "threads")

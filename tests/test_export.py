@@ -63,6 +63,11 @@ def shard_of(work, name):
     return Shard([Clip.of(key, features[key], speaker=speakers[key][0]) for key in keys], {})
 
 
+def training_labels(work):
+    paths = sorted(work.glob("train/alignment-base/*.npz"), key=lambda path: int(path.name.split(".")[1]))
+    return np.concatenate([np.load(path)["labels"] for path in paths])
+
+
 def stacked(path, shard):
     matrices = dict(kaldiio.load_ark(str(path)))
     return np.concatenate([matrices[clip.id] for clip in shard.clips])
@@ -246,7 +251,7 @@ def test_kaldi_reads_our_alignments(work, kaldi, tmp_path):
     folder, shard = work / "export" / TRI, shard_of(work, "train")
     model, labels = (
         Recognizer.load(work / "exp" / TRI).model,
-        np.load(work / "train/alignment-base/alignment.npz")["labels"],
+        training_labels(work),
     )
     source = f"{folder}/final.mdl 'ark:gunzip -c {folder}/ali.1.gz |'"
     kaldi(f"ali-to-pdf {source} ark:pdfs.ark; ali-to-phones {source} ark,t:phones.txt", tmp_path)
@@ -271,7 +276,7 @@ def test_kaldi_walks_a_tree_that_asks_about_position_as_we_do(work, kaldi, tmp_p
         f"ali-to-pdf {folder}/final.mdl ark:- ark:pdfs.ark",
         tmp_path,
     )
-    labels = np.load(work / "train/alignment-base/alignment.npz")["labels"]
+    labels = training_labels(work)
     np.testing.assert_array_equal(stacked(tmp_path / "pdfs.ark", shard), aligned_pdfs(labels, shard.bounds, tree))
 
 

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import kaldiio
+import numpy as np
 import pytest
 import soundfile
 from recipe_runs import (
@@ -16,6 +18,7 @@ from recipe_runs import (
     decode,
     inputs_of,
     options_of,
+    products,
     results,
     rewrite,
     run,
@@ -204,3 +207,19 @@ def test_printed_settings_load_back(asrkit, tmp_path, configs):
     (tmp_path / "all.toml").write_text(asrkit("settings", *configs).stdout)
     assert load_settings([tmp_path / "all.toml"]) == load_settings(configs)
     assert (load_settings(configs) == Settings()) == (not configs)
+
+
+def test_a_large_set_is_stored_in_parts_and_gives_the_same_model(tiny_corpus, tmp_path, monkeypatch):
+    inputs = inputs_of(tiny_corpus, ("train", "test"))
+    run(tmp_path / "whole", inputs, 2)
+    monkeypatch.setattr("asrkit.corpus.features._MANY_UTTERANCES", 0)
+    monkeypatch.setattr("asrkit.corpus.features._PART_UTTERANCES", 7)
+    run(tmp_path / "parts", inputs, 2)
+    assert (tmp_path / "parts/data/train/feats.3.ark").exists()
+    assert products(tmp_path / "parts") == products(tmp_path / "whole")
+    for table in ("feats", "cmvn"):
+        whole, parts = (
+            kaldiio.load_scp(str(tmp_path / f"{name}/data/train/{table}.scp")) for name in ("whole", "parts")
+        )
+        assert list(whole) == list(parts)
+        assert all(np.allclose(whole[key], parts[key]) for key in whole)

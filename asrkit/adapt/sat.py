@@ -15,7 +15,7 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Shard, Transforms
 from asrkit.model.statistics import duration_stats, tree_stats
-from asrkit.model.train import TrainConfig, Training, total, train
+from asrkit.model.train import TrainConfig, Training, train
 from asrkit.tree.build import TreeStats
 from asrkit.tree.tree import Tree
 
@@ -63,7 +63,7 @@ def train_adaptively(
         adapted = jobs.keep(adapt_shard, adapted, alignments, adaptation=FrameAdaptation(model, prior, brief, True))
         if grow_tree and index == max(config.training_rounds - 2, 0):
             alignments = jobs.keep(align_shard, adapted, model=model, beam=train_config.beam)
-            tree = grow_tree(total(tree_stats, jobs, adapted, alignments, pipeline=model.pipeline))
+            tree = grow_tree(jobs.total(tree_stats, adapted, alignments, pipeline=model.pipeline))
             blank = AcousticModel.untrained(model.phones, model.pipeline, tree)
             model = train(Training(blank), adapted, alignments, train_config, jobs, seed).model
             alignments = jobs.keep(align_shard, adapted, model=model, beam=train_config.beam)
@@ -71,7 +71,7 @@ def train_adaptively(
             model = train(Training(model), adapted, alignments, update, jobs, seed).model
     if grow_tree:
         if start.durations:
-            durations = total(duration_stats, jobs, shards, alignments, tree=model.tree)
+            durations = jobs.total(duration_stats, shards, alignments, tree=model.tree)
             model = replace(model, durations=estimate_durations(durations, model.tree))
         start = train(Training(model), shards, alignments, update, jobs, seed).model
     matrices = matrices_of(adapted, jobs)

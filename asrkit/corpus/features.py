@@ -1,24 +1,31 @@
 """A corpus's features, computed once for each front end and perturbation, and kept in the work folder."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrkit.corpus.corpus import Corpus
-from asrkit.corpus.feature_archive import write_features
+from asrkit.corpus.feature_archive import Archive, FeatureIndex, index_features, write_features
+from asrkit.data.datadir import Utterance
 from asrkit.errors import AsrkitError
 from asrkit.features.encoder import EncoderFrontEnd, joined
-from asrkit.features.extraction import resumable_features
+from asrkit.features.extraction import batch_features, resumable_features
 from asrkit.features.front_end import FrontEnd
 from asrkit.features.perturbation import UNPERTURBED, Perturbation
 from asrkit.io.archives import read_matrices
-from asrkit.progress import log
+from asrkit.progress import log, progress
 from asrkit.workdir.digests import digest, object_digest
 from asrkit.workdir.steps import StepResult
+
+_MANY_UTTERANCES, _PART_UTTERANCES = 20_000, 250  # Of a larger set, each job writes its own parts.
+
+
+def _write_part(utterances: Sequence[Utterance], path: Path, **how: Any) -> Archive:
+    return write_features(utterances, (batch_features([each], **how)[0] for each in utterances), path)
 
 
 class _Group(NamedTuple):
@@ -43,7 +50,7 @@ class FeatureStore:
     def features(
         self, name: str, front_end: FrontEnd, perturbation: Perturbation = UNPERTURBED, seed: int = 0
     ) -> StepResult:
-        """One set's feats.ark. The step's value is the dimension, and each utterance's frame count and offset."""
+        """One set's archives. The step's value is their `FeatureIndex`."""
         corpus, data = self.corpus, self.corpus.sets[name]
         if data.utterances[0].audio is None and abs(data.scan.frame_shift - front_end.frame_shift) > 1e-4:
             raise AsrkitError(
@@ -95,15 +102,30 @@ class FeatureStore:
         """The step that computes the features, unless `read` can give them."""
         corpus, data, place = self.corpus, self.corpus.sets[name], self._place(name, front_end, perturbation, seed)
 
-        def make(folder: Path) -> tuple[int, list[int], list[int]]:
+        how: dict[str, Any] = {
+            "front_end": front_end,
+            "audio": corpus.audio,
+            "perturbation": perturbation,
+            "seed": seed,
+        }
+
+        def archives(folder: Path) -> Iterable[Archive]:
+            utterances = data.utterances
             if read:
-                matrices = read()
-            else:
-                log.info(f"Computing features of {place}")
-                matrices = resumable_features(
-                    folder / "checkpoint", data.utterances, front_end, corpus.audio, corpus.jobs, perturbation, seed
-                )
-            dim, lengths, offsets = write_features(data.utterances, matrices, folder, corpus.work.root / place)
+                return [write_features(utterances, read(), folder / "feats.ark")]
+            log.info(f"Computing features of {place}")
+            if len(utterances) <= _MANY_UTTERANCES or front_end.is_costly:
+                matrices = resumable_features(folder / "checkpoint", utterances, jobs=corpus.jobs, **how)
+                return [write_features(utterances, matrices, folder / "feats.ark")]
+            parts = [
+                utterances[first : first + _PART_UTTERANCES] for first in range(0, len(utterances), _PART_UTTERANCES)
+            ]
+            paths = [folder / f"feats.{number}.ark" for number in range(1, len(parts) + 1)]
+            return progress(corpus.jobs.map(_write_part, parts, paths, **how), "features", len(parts))
+
+        def make(folder: Path) -> FeatureIndex:
+            index = index_features(data.utterances, archives(folder), folder, corpus.work.root / place)
+            dim = index.dim
             if dim not in (0, front_end.dim):
                 raise AsrkitError(
                     f"{corpus.files.sets[name]}: features have {dim} dimensions, and the training data's have "
@@ -111,7 +133,7 @@ class FeatureStore:
                 )
             if name == "train" and not dim:
                 raise AsrkitError(f"{corpus.files.sets[name]}: no utterance is as long as one frame. Check the audio.")
-            return dim, lengths, offsets
+            return index
 
         inputs = [data.key, self.front_end_key(front_end), corpus.audio, perturbation, seed, corpus.work.root]
         return corpus.work.step(f"{place}/feats", inputs, make, place)

@@ -78,12 +78,12 @@ def speech_of(
             if not part:
                 continue
             step = store.features(name, front_end, perturbation, seed)
-            _, lengths, offsets = step.value
+            _, lengths, offsets, archives = step.value
             rows = {utterance.id: row for row, utterance in enumerate(store.corpus.sets[name].utterances)}
-            archive = str(step.folder / "feats.ark")
+            paths = {archive: str(step.folder / archive) for archive in set(archives)}
             for utterance in part:
                 row = rows[utterance.id]
-                source = Stored(archive, offsets[row] + _MATRIX_HEADER_BYTES, front_end.dim)
+                source = Stored(paths[archives[row]], offsets[row] + _MATRIX_HEADER_BYTES, front_end.dim)
                 words = vocabulary.words(utterance)
                 clips.append(Clip(utterance.id + mark, utterance.speaker + mark, words, lengths[row], source))
             keys.append([step.key, [rows[utterance.id] for utterance in part]])

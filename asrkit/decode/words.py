@@ -42,8 +42,8 @@ def decode_words(
     """Confidences need a competitor. The words of a phrase share one."""
     bounds, words = np.array([0, len(frames)]), decoder.grammar.ngram.words
     if extras == Extras():
-        (phrases,), alignment = decoder.read(decoder.search(model, frames, bounds, config), bounds)
-        return Heard(_tokens(list(phrases), alignment.labels, [None] * len(phrases)), None)
+        (said,), alignment = decoder.read(decoder.search(model, frames, bounds, config), bounds)
+        return Heard(_tokens(list(said), alignment.labels, [None] * len(said)), None)
 
     found: list[WordLattice] = []
     decoder.search(model, frames, bounds, config, found)

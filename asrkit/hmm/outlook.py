@@ -61,8 +61,8 @@ def advance(outlook: Outlook, acoustics: Acoustics, tile: Tile, frames: np.ndarr
             onward[pdf], promises[pdf] = fit[pdf] + ahead, fit[pdf] + np.float32(weight) * ahead
         root_onward[:], root_promises[:] = -np.inf, -np.inf
         for pdf in range(len(onward)):
-            root = np.uint64(roots[pdf])
-            root_onward[root] = max(root_onward[root], onward[pdf])
-            root_promises[root] = max(root_promises[root], promises[pdf])
+            own = np.uint64(roots[pdf])
+            root_onward[own] = max(root_onward[own], onward[pdf])
+            root_promises[own] = max(root_promises[own], promises[pdf])
         for root in range(0, len(root_onward), STATES):
             root_promises[-1] = max(root_promises[-1], root_promises[root])

@@ -4,7 +4,7 @@ A token is a graph node with an n-gram state. The n-gram model is consulted on t
 on its size; the graph has already charged each word's unigram.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def _shorten_trace(tokens: np.ndarray, index: int, frame: int) -> None:
 
 
 @subroutine
-def _fit(space: _Space, scratch: _Scratch, frame: int, node: int, pdf: int) -> tuple[float, float]:
+def _fit(space: _Space, scratch: _Scratch, frame: int, node: int, pdf: int) -> tuple[Any, Any]:
     """What a node adds to a token's score in this frame, and at most to its promise."""
     outlook, acoustics = scratch.outlook, space.acoustics
     if len(outlook.fits):

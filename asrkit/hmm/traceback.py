@@ -40,7 +40,7 @@ def _best_link(trellis: Trellis, token: int) -> int:
 
 
 @subroutine
-def _arrival(trellis: Trellis, token: int) -> float:
+def _arrival(trellis: Trellis, token: int) -> np.float32:
     link = _best_link(trellis, token)
     return trellis.links[link].score if link >= 0 else np.float32(0)
 

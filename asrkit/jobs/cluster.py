@@ -8,16 +8,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
-from itertools import islice
+from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from subprocess import Popen
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from asrkit import __version__
 from asrkit.errors import AsrkitError
 from asrkit.interrupts import cleaning_up
-from asrkit.jobs.threads import Jobs, available_cores, one_blas_thread
+from asrkit.jobs.sums import Subtree, join_subtrees, sum_subtrees
+from asrkit.jobs.threads import Jobs, available_cores
 from asrkit.jobs.tls_errors import dask_setup
 from asrkit.progress import log
 
@@ -27,6 +28,7 @@ try:
     import dask
     import distributed
 
+    from asrkit.jobs import tasks
     from asrkit.jobs.workers import HTTP_ADDRESS, QUEUES, key_folder, local_worker, queued_workers
 except ImportError as error:
     raise AsrkitError(
@@ -35,6 +37,7 @@ except ImportError as error:
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0  # For the last workers to start, and for any to return once all are gone.
+_RELAYED_BYTES = 1 << 20
 _RESUME = "Run the same command again to resume."
 _DASK_SETTINGS = {
     "distributed.scheduler.work-stealing": False,  # A shard that moves loses the frames that it remembers.
@@ -43,37 +46,20 @@ _DASK_SETTINGS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
 class _Kept:
-    """A result on a worker. The wrapper stops Dask from rebuilding its tuples, or from measuring and splitting it."""
+    """One of the results of a task."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack_kept, (cloudpickle.dumps(self.value),)
+    future: Any
+    place: int
+    home: list[str]  # the worker that it was sent to
 
 
-def _unpack_kept(data: bytes) -> _Kept:
-    return _Kept(pickle.loads(data))
+class _Batch(NamedTuple):
+    """The rows, by their numbers, that one worker gets as one task."""
 
-
-_use_one_blas_thread = cache(one_blas_thread)
-
-
-@lru_cache(maxsize=2)
-def _load_call(data: bytes) -> tuple[Callable[..., Any], dict[str, Any]]:
-    return pickle.loads(data)
-
-
-def _run(call: bytes, keep: bool, *row: bytes | _Kept) -> bytes | _Kept:
-    _use_one_blas_thread()
-    function, shared = _load_call(call)
-    result = function(*(item.value if isinstance(item, _Kept) else pickle.loads(item) for item in row), **shared)
-    return _Kept(result) if keep else cloudpickle.dumps(result)
-
-
-def _hold(data: bytes) -> bytes:
-    return data
+    rows: dict[int, tuple[Any, ...]]
+    home: list[str]
 
 
 class ClusterJobs(Jobs):
@@ -81,45 +67,107 @@ class ClusterJobs(Jobs):
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        self.bytes_sent = self.bytes_returned = 0  # By this process. Workers pass shared arguments among themselves.
+        self.bytes_sent = self.bytes_returned = 0  # By this process. Workers pass the rest among themselves.
         workers = client.nthreads()
         self.threads, self.machines = max(sum(workers.values()), 1), max(len(workers), 1)
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any], **shared: Any) -> Iterator[T]:
-        tasks = self._submit(function, columns, shared, keep=False)
-        waiting = deque(islice(tasks, 2 * self.threads))
+        rows = zip(*columns, strict=True)
+        if any(isinstance(column, list) and column and isinstance(column[0], _Kept) for column in columns):
+            batches = self._batches(rows)
+            futures = self._submit(tasks.fetch_rows, batches, function, shared)
+            results: dict[int, T] = {}
+            for batch, future in zip(batches, futures, strict=True):
+                results |= dict(zip(batch.rows, self._fetch(future), strict=True))
+            yield from (results[number] for number in range(len(results)))
+            return
+        # Other rows are dealt out in turn, a few at a time.
+        homes = [[worker] for worker in sorted(self.client.nthreads())] or [[]]
+        calls = cycle(zip(self._broadcast((function, shared), homes), homes, strict=True))
+        submitted = (
+            self._task(home, tasks.fetch_rows, call, self._pack({0: row}))
+            for row, (call, home) in zip(rows, calls, strict=False)
+        )
+        waiting = deque(islice(submitted, 2 * self.threads))
         while waiting:
-            data = self._finish(waiting.popleft(), fetch=True)
-            waiting.extend(islice(tasks, 1))
-            self.bytes_returned += len(data)
-            yield pickle.loads(data)
+            (result,) = self._fetch(waiting.popleft())
+            waiting.extend(islice(submitted, 1))
+            yield result
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any], **shared: Any) -> list[Any]:
-        futures = list(self._submit(function, columns, shared, keep=True))
-        for future in futures:
+        batches, kept = self._batches(zip(*columns, strict=True)), dict[int, _Kept]()
+        for batch, future in zip(batches, self._submit(tasks.run_rows, batches, function, shared), strict=True):
             self._finish(future, fetch=False)
+            kept |= {number: _Kept(future, place, batch.home) for place, number in enumerate(batch.rows)}
+        return [kept[number] for number in range(len(kept))]
+
+    def total(self, function: Callable[..., T], *columns: Iterable[Any], **shared: Any) -> T:
+        batches, subtrees = self._batches(zip(*columns, strict=True)), []
+        for batch, future in zip(batches, self._submit(tasks.sum_rows, batches, function, shared), strict=True):
+            own = join_subtrees((Subtree(number, 1, None) for number in batch.rows), lambda *_: None)
+            subtrees += [each._replace(value=_Kept(future, place, batch.home)) for place, each in enumerate(own)]
+
+        def add(left: _Kept, right: _Kept) -> _Kept:
+            alone = self._task(right.home, tasks.take, right.future, right.place)
+            return _Kept(self._task(left.home, tasks.add, left.future, left.place, alone), 0, left.home)
+
+        root = sum_subtrees(sorted(subtrees, key=lambda each: each.first), add)
+        return self._fetch(self._task(root.home, tasks.pack, root.future))[0]
+
+    def _batches(self, given: Iterable[tuple[Any, ...]]) -> list[_Batch]:
+        """A row goes to the worker that holds its first kept value. Others go to the workers in even runs."""
+        rows, workers = list(given), sorted(self.client.nthreads())
+        anchors = [next((item.future for item in row if isinstance(item, _Kept)), None) for row in rows]
+        holders = self.client.who_has(list(set(anchors) - {None})) if any(anchors) else {}
+        batches: dict[object, _Batch] = {}
+        for number, (row, anchor) in enumerate(zip(rows, anchors, strict=True)):
+            home = list(holders.get(anchor.key, ())) if anchor else workers[number * len(workers) // len(rows) :]
+            batches.setdefault(anchor or tuple(home[:1]), _Batch({}, home[:1])).rows[number] = row
+        return list(batches.values())
+
+    def _submit(self, task: Callable[..., Any], batches: list[_Batch], *call: Any) -> list[Any]:
+        futures = []
+        for batch, held in zip(batches, self._broadcast(call, [batch.home for batch in batches]), strict=True):
+            earlier: dict[Any, int] = {}
+            rows = {
+                number: [
+                    tasks.Argument(earlier.setdefault(item.future, len(earlier)), item.place)
+                    if isinstance(item, _Kept)
+                    else item
+                    for item in row
+                ]
+                for number, row in batch.rows.items()
+            }
+            futures.append(self._task(batch.home, task, held, self._pack(rows), *earlier))
         return futures
+
+    def _broadcast(self, value: Any, homes: list[list[str]]) -> list[Any]:
+        """A copy for each home. Workers pass a large one on, so that the number who have it doubles at each step.
+
+        A task, unlike scattered data, is remembered by the scheduler, and is run again if its worker dies.
+        """
+        data = self._pack(value)
+        copies = [self._task(home, tasks.hold, data) for home in homes[:1]]
+        if len(data) < _RELAYED_BYTES:
+            return copies * len(homes)
+        for number, home in enumerate(homes[1:], 1):
+            copies.append(self._task(home, tasks.hold, copies[number - (1 << number.bit_length() - 1)]))
+        return copies
+
+    def _task(self, home: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.client.submit(
+            function, *arguments, pure=False, workers=home or None, allow_other_workers=bool(home)
+        )
 
     def _pack(self, value: Any) -> bytes:
         data = cloudpickle.dumps(value)
         self.bytes_sent += len(data)
         return data
 
-    def _submit(
-        self, function: Callable[..., Any], columns: tuple[Iterable[Any], ...], shared: dict[str, Any], keep: bool
-    ) -> Iterator[Any]:
-        """Send each row to the worker that holds its first kept value. Other rows are dealt out in turn."""
-        client, workers = self.client, sorted(self.client.nthreads())
-        # A task, unlike scattered data, is remembered by the scheduler, and is run again if its worker dies.
-        call = client.submit(_hold, self._pack((function, shared)), pure=False)
-        listed = (item for column in columns if isinstance(column, list) for item in column)
-        kept = [item for item in listed if isinstance(item, distributed.Future)]
-        holders = client.who_has(kept) if kept else {}
-        for index, row in enumerate(zip(*columns, strict=True)):
-            items = [item if isinstance(item, distributed.Future) else self._pack(item) for item in row]
-            homes = [home for item in items if not isinstance(item, bytes) for home in holders.get(item.key, ())]
-            home = homes[:1] or ([workers[index % len(workers)]] if workers else None)
-            yield client.submit(_run, call, keep, *items, pure=False, workers=home, allow_other_workers=bool(home))
+    def _fetch(self, future: Any) -> list[Any]:
+        data = self._finish(future, fetch=True)
+        self.bytes_returned += len(data)
+        return pickle.loads(data)
 
     def _finish(self, future: Any, fetch: bool) -> Any:
         """Wait for a task, and raise what it raised."""

@@ -1,6 +1,7 @@
 """`Jobs` on threads, which is also the interface that a cluster offers."""
 
 import ctypes
+import operator
 import os
 import sys
 import threading
@@ -10,6 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
+
+from asrkit.jobs.sums import Subtree, sum_subtrees
 
 T = TypeVar("T")
 
@@ -79,6 +82,11 @@ class Jobs:
                 future.cancel()
             if isinstance(sys.exception(), KeyboardInterrupt):
                 running.interrupt()
+
+    def total(self, function: Callable[..., T], *columns: Iterable[Any], **shared: Any) -> T:
+        """The sum of what `map` would yield, rounded alike for any number of jobs. A result may be added to."""
+        terms = (Subtree(number, 1, term) for number, term in enumerate(self.map(function, *columns, **shared)))
+        return sum_subtrees(terms, operator.iadd)
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any], **shared: Any) -> list[Any]:
         """Like `map`, but the results stay where they were computed. Use them only as a column of a later call."""

@@ -1,10 +1,8 @@
 """The one training loop. Systems differ only in their pipeline, their tree and the alignment that they start from."""
 
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -74,16 +72,6 @@ class _Assigned(NamedTuple):
     visits: np.ndarray
 
 
-def add_up(parts: Iterable[Any]) -> Any:
-    """The sum of statistics, in order. It may be gathered in the first of them."""
-    return reduce(operator.iadd, parts)
-
-
-def total(function: Callable[..., Any], jobs: Jobs, *columns: Sequence[Any], **shared: Any) -> Any:
-    """Add up a function's statistics over shards, in shard order."""
-    return add_up(jobs.map(function, *columns, **shared))
-
-
 def _assign(shard: Shard, alignment: Alignment | None, model: AcousticModel, beam: float) -> _Assigned:
     alignment = alignment or align_shard(shard, model, beam)
     pdfs, n_pdfs = alignment.pdfs(shard, model.tree), model.tree.n_pdfs
@@ -131,7 +119,7 @@ def train(
     """
     model, curve = start
     n_flat = config.flat_passes if alignments is None else 0
-    n_passes, n_frames = n_flat + config.passes, total(_n_frames, jobs, shards)
+    n_passes, n_frames = n_flat + config.passes, jobs.total(_n_frames, shards)
     families = model.tree.families(round(model.tree.n_pdfs / config.family_size))
     growing = max(1, round(2 / 3 * config.passes * config.updates))
     for index in progress(range(len(curve), n_passes), "training"):
@@ -144,7 +132,7 @@ def train(
             given = alignments or jobs.keep(flat_start, shards, model=model, has_loudness=has_loudness)
         assigned = jobs.keep(_assign, some, given, model=model, beam=config.beam)
         for update in range(1 if index < n_flat else config.updates):
-            stats = total(_accumulate, jobs, some, assigned, model=model)
+            stats = jobs.total(_accumulate, some, assigned, model=model)
             frames = model.gmm.sum_by_pdf(stats.gmm.counts)
             if not frames.any() or not np.isfinite(stats.gmm.moments).all():
                 raise AsrkitError(

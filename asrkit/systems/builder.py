@@ -107,7 +107,8 @@ class Builder:
         return self.aligned(system, system.align_from)._replace(data=self.training_set(system))
 
     def _tree_shape(self, system: System) -> TreeShape | None:
-        return system.tree and TreeShape(system.tree.pdfs, system.tree.min_frames, self.config.unit == "word")
+        tree = system.tree
+        return TreeShape(tree.pdfs, tree.min_frames, self.config.unit == "word") if tree else None
 
     def tree(self, system: System, most_pdfs: int | None = None) -> Tree:
         if not (shape := self._tree_shape(system)):

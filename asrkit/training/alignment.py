@@ -1,8 +1,8 @@
 """A training set's alignment by a model."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from asrkit.tree.tree import LABELS_PER_PHONE
 from asrkit.workdir.digests import digest
 from asrkit.workdir.steps import StepResult
 
-_FILE = "alignment.npz"
 _MAX_UNALIGNED_SHARE = 0.5
 
 
@@ -34,24 +33,40 @@ class AlignedSet(NamedTuple):
 
     def alignments(self) -> list[Alignment]:
         """One for each shard."""
-        arrays, shards = load_arrays(self.step.folder / _FILE, FORMAT_VERSION), self.data.local_shards()
-        labels = np.split(arrays["labels"], np.cumsum([shard.bounds[-1] for shard in shards])[:-1])
-        scores = np.split(arrays["scores"], np.cumsum([len(shard.clips) for shard in shards])[:-1])
-        return list(map(Alignment, labels, scores))
+        return list(map(_load, _paths(self.step.folder, len(self.data.local_shards()))))
 
     def columns(self) -> tuple[list[Shard], list[Alignment]]:
-        """The shards and their alignments, for `Jobs.map`."""
-        return self.data.shards(), self.alignments()
+        """The shards and their alignments, where the jobs are."""
+        shards = self.data.shards()
+        return shards, self.data.space.jobs.keep(_load_beside, shards, _paths(self.step.folder, len(shards)))
 
 
-def save_alignments(folder: Path, alignments: Iterable[Alignment]) -> None:
-    labels, scores = (np.concatenate(column) for column in zip(*alignments, strict=True))
-    save_arrays(folder / _FILE, FORMAT_VERSION, {"labels": labels, "scores": scores})
+def _paths(folder: Path, n_shards: int) -> list[Path]:
+    return [folder / f"alignment.{number}.npz" for number in range(1, n_shards + 1)]
+
+
+def _load(path: Path) -> Alignment:
+    return Alignment(**load_arrays(path, FORMAT_VERSION))
+
+
+def _load_beside(shard: Shard, path: Path) -> Alignment:
+    """The shard draws the task to its worker."""
+    return _load(path)
+
+
+def _align_and_save(shard: Shard, path: Path, method: Callable[..., Alignment], **options: Any) -> None:
+    save_arrays(path, FORMAT_VERSION, method(shard, **options)._asdict())
+
+
+def write_alignments(folder: Path, data: TrainingSet, method: Callable[..., Alignment], **options: Any) -> None:
+    """Each job saves what `method` gives for its shards."""
+    shards = data.shards()
+    data.space.jobs.keep(_align_and_save, shards, _paths(folder, len(shards)), method=method, **options)
 
 
 def align(data: TrainingSet, aligner: TrainedModel, beam: float) -> AlignedSet:
     def make(folder: Path) -> None:
-        save_alignments(folder, data.space.jobs.map(align_shard, data.shards(), model=aligner.load(), beam=beam))
+        write_alignments(folder, data, align_shard, model=aligner.load(), beam=beam)
 
     return AlignedSet(data, aligner, data.space.step(f"alignment-{aligner.name}", [data.key, aligner.key, beam], make))
 

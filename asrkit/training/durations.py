@@ -6,7 +6,6 @@ from pathlib import Path
 from asrkit.hmm.durations import estimate_durations
 from asrkit.model.align import align_shard
 from asrkit.model.statistics import duration_stats
-from asrkit.model.train import total
 from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
 
 
@@ -14,7 +13,7 @@ def with_durations(data: TrainingSet, start: TrainedModel, beam: float) -> Train
     def make(folder: Path) -> list[float]:
         model = start.load()
         alignments = data.space.jobs.keep(align_shard, data.shards(), model=model, beam=beam)
-        stats = total(duration_stats, data.space.jobs, data.shards(), alignments, tree=model.tree)
+        stats = data.space.jobs.total(duration_stats, data.shards(), alignments, tree=model.tree)
         replace(model, durations=estimate_durations(stats, model.tree)).save(folder / MODEL_FILE)
         return start.step.value
 

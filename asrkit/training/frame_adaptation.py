@@ -18,7 +18,7 @@ from asrkit.model.acoustic import FORMAT_VERSION, AcousticModel
 from asrkit.model.align import Alignment, align_shard
 from asrkit.model.shards import Shard
 from asrkit.model.train import TrainConfig
-from asrkit.training.alignment import AlignedSet, save_alignments
+from asrkit.training.alignment import AlignedSet, write_alignments
 from asrkit.training.training_set import MODEL_FILE, TrainedModel, TrainingSet
 from asrkit.training.trees import TreeShape
 from asrkit.transforms.stats import ClassStats
@@ -50,7 +50,7 @@ def align_adapted(data: TrainingSet, aligner: TrainedModel, beam: float) -> Alig
 
     def make(folder: Path) -> None:
         system = {"first_pass": aligner.load(), "adaptation": load_adaptation(aligner)}
-        save_alignments(folder, data.space.jobs.map(_align_adapted, data.shards(), beam=beam, **system))
+        write_alignments(folder, data, _align_adapted, beam=beam, **system)
 
     return AlignedSet(data, aligner, data.space.step(f"alignment-{aligner.name}", [data.key, aligner.key, beam], make))
 

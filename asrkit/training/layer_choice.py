@@ -29,7 +29,7 @@ from asrkit.model.acoustic import FORMAT_VERSION, AcousticModel
 from asrkit.model.align import align_shard
 from asrkit.model.shards import Clip, Shard, make_shards
 from asrkit.model.statistics import pooled_stats, tree_stats
-from asrkit.model.train import TrainConfig, Training, total, train
+from asrkit.model.train import TrainConfig, Training, train
 from asrkit.progress import log, progress
 from asrkit.scoring import count_errors
 from asrkit.training.reduction import principal_components
@@ -145,7 +145,7 @@ class _Probe:
         pipeline = FeaturePipeline.deltas(training.clips[0].dim)
         aligner = train(Training(AcousticModel.untrained(phones, pipeline)), shards, None, _ALIGNER, jobs).model
         self.alignments = list(jobs.map(align_shard, shards, model=aligner))
-        stats = total(tree_stats, jobs, shards, self.alignments, pipeline=pipeline)
+        stats = jobs.total(tree_stats, shards, self.alignments, pipeline=pipeline)
         self.tree = build_tree(stats, len(phones), _PROBE_PDFS, _PROBE_MIN_FRAMES, False)
         lexicon = {phone: [Pronunciation((phone,))] for phone in phones[1:]}
         bigram = estimate_ngram(map(self._spelled, training.clips), 2, lexicon)
@@ -156,7 +156,7 @@ class _Probe:
         projection = principal_components(training, _PROBE_COMPONENTS)
         encoder = replace(self.states.encoder, layers=(layer,), projection=projection)
         shards, pipeline = self._shards(encoder, self.training, training), FeaturePipeline.spliced(encoder.dim, 0)
-        classes = total(pooled_stats, self.jobs, shards, self.alignments, pipeline=pipeline, tree=self.tree)
+        classes = self.jobs.total(pooled_stats, shards, self.alignments, pipeline=pipeline, tree=self.tree)
         pipeline = pipeline.then(estimate_lda(classes, min(_PROBE_DIM, encoder.dim), HldaConfig()).matrix)
         untrained = AcousticModel.untrained(self.vocabulary.phones, pipeline, self.tree)
         model = train(Training(untrained), shards, self.alignments, _PROBE, self.jobs).model

@@ -12,7 +12,6 @@ from asrkit.decode.mmi import MmiConfig, MmiLattices, MmiStats, accumulate_mmi, 
 from asrkit.lang.ngram import NGrams, build_ngram, estimate_ngram
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard
-from asrkit.model.train import total
 from asrkit.progress import progress
 from asrkit.training.frame_adaptation import ADAPTATION_FILE, load_adaptation, shards_as_trained
 from asrkit.training.grammars import Language
@@ -56,10 +55,9 @@ def trained_by_mmi(
         with TemporaryDirectory(dir=folder) as scratch:
             paths = [Path(scratch, f"{index}.npz") for index in range(len(shards))]
             made = jobs.map(_write_lattices, shards, paths, model=model, decoder=decoder, decode=decode, config=config)
-            for _ in progress(made, "lattices", len(shards)):
-                pass
+            list(progress(made, "lattices", len(shards)))
             for _ in progress(range(config.passes), "training"):
-                model = estimate_mmi(model, total(_accumulate, jobs, shards, paths, model=model, config=config), config)
+                model = estimate_mmi(model, jobs.total(_accumulate, shards, paths, model=model, config=config), config)
         if adaptation:
             first_pass.save(folder / MODEL_FILE)
             replace(adaptation, model=model).save(folder / ADAPTATION_FILE)

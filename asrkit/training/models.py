@@ -37,7 +37,7 @@ def train_model(
         def save(training: Training) -> None:
             save_arrays(checkpoint, FORMAT_VERSION, training.model.to_arrays() | {"curve": training.curve})
 
-        alignments, has_loudness = aligned.alignments() if aligned else None, data.front_end.starts_with_loudness
+        alignments, has_loudness = aligned.columns()[1] if aligned else None, data.front_end.starts_with_loudness
         model, curve = train(start, data.shards(), alignments, config, data.space.jobs, data.seed, save, has_loudness)
         model.save(folder / MODEL_FILE)
         return list(curve)

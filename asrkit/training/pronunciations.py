@@ -7,7 +7,6 @@ from asrkit.hmm.alignment import phone_bounds, word_spans
 from asrkit.lang.lexicon import Lexicon, Pronunciation
 from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard
-from asrkit.model.train import total
 from asrkit.training.alignment import AlignedSet
 from asrkit.tree.tree import LABELS_PER_PHONE
 from asrkit.workdir.steps import StepResult
@@ -30,7 +29,7 @@ def count_pronunciations(aligned: AlignedSet) -> StepResult:
     data = aligned.data
 
     def make(_: Path) -> list[tuple[tuple[str, ...], float]]:
-        counts = total(_count, data.space.jobs, *aligned.columns(), phones=list(data.vocabulary.phones))
+        counts = data.space.jobs.total(_count, *aligned.columns(), phones=list(data.vocabulary.phones))
         return sorted((entry, count / (1 + len(data.copies))) for entry, count in counts.items())
 
     return data.space.step(f"pronunciations-{aligned.aligner.name}", aligned.key, make)

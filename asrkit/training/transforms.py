@@ -13,7 +13,6 @@ from asrkit.features.pipeline import FeaturePipeline
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.model.acoustic import FORMAT_VERSION
 from asrkit.model.statistics import class_stats, environment_stats, labelled_frames, pooled_stats
-from asrkit.model.train import total
 from asrkit.training.alignment import AlignedSet
 from asrkit.transforms.methods import FittedTransform, FrameSample, Optimisation, Transform
 from asrkit.transforms.stats import ClassStats, PooledStats, bytes_per_class
@@ -63,7 +62,7 @@ class AlignedFrames:
 
     def _total(self, statistic: Callable[..., Any], pipeline: FeaturePipeline, **options: Any) -> Any:
         columns = self.aligned.columns()
-        return total(statistic, self.jobs, *columns, pipeline=pipeline, tree=self.tree, silence=self.silence, **options)
+        return self.jobs.total(statistic, *columns, pipeline=pipeline, tree=self.tree, silence=self.silence, **options)
 
     def class_stats(self, rows: np.ndarray | None = None) -> ClassStats:
         return self._total(class_stats, self.pipeline if rows is None else self.pipeline.then(rows))

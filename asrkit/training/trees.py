@@ -6,7 +6,6 @@ from typing import NamedTuple
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.model.acoustic import FORMAT_VERSION
 from asrkit.model.statistics import tree_stats
-from asrkit.model.train import total
 from asrkit.training.alignment import AlignedSet
 from asrkit.training.training_set import TrainingSet
 from asrkit.tree.build import TreeStats, build_tree
@@ -28,7 +27,7 @@ def grow_tree(aligned: AlignedSet, shape: TreeShape) -> Tree:
     data = aligned.data
 
     def make(folder: Path) -> None:
-        stats = total(tree_stats, data.space.jobs, *aligned.columns(), pipeline=aligned.aligner.load().pipeline)
+        stats = data.space.jobs.total(tree_stats, *aligned.columns(), pipeline=aligned.aligner.load().pipeline)
         save_arrays(folder / "tree.npz", FORMAT_VERSION, shape.build(stats, data)._asdict())
 
     step = data.space.step(f"tree-{shape.pdfs}", [aligned.key, shape], make)

@@ -1,0 +1,81 @@
+"""What a cluster's workers run, and the values that they hold."""
+
+import operator
+import pickle
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from asrkit.jobs.sums import Subtree, join_subtrees
+from asrkit.jobs.threads import one_blas_thread
+
+
+class Results:
+    """A task's results. The wrapper stops Dask from rebuilding their tuples, or from measuring and splitting them."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (cloudpickle.dumps(self.values),)
+
+
+def _unpack(data: bytes) -> Results:
+    return Results(pickle.loads(data))
+
+
+class Argument(NamedTuple):
+    """Stands in a row for one of an earlier task's results."""
+
+    task: int
+    place: int
+
+
+_use_one_blas_thread = cache(one_blas_thread)
+
+
+@lru_cache(maxsize=2)
+def _load_call(data: bytes) -> tuple[Callable[..., Any], dict[str, Any]]:
+    return pickle.loads(data)
+
+
+def _calls(call: bytes, rows: bytes, earlier: tuple[Results, ...]) -> Iterator[Subtree]:
+    _use_one_blas_thread()
+    function, shared = _load_call(call)
+    for number, row in pickle.loads(rows).items():
+        arguments = (earlier[each.task].values[each.place] if isinstance(each, Argument) else each for each in row)
+        yield Subtree(number, 1, function(*arguments, **shared))
+
+
+def run_rows(call: bytes, rows: bytes, *earlier: Results) -> Results:
+    """`call` holds a function with its shared arguments, and `rows` each row by its number."""
+    return Results([each.value for each in _calls(call, rows, earlier)])
+
+
+def sum_rows(call: bytes, rows: bytes, *earlier: Results) -> Results:
+    """The same, added up as far as the rows make whole subtrees."""
+    return Results([each.value for each in join_subtrees(_calls(call, rows, earlier), operator.iadd)])
+
+
+def take(results: Results, place: int) -> Results:
+    """One result, so that it can travel without the others."""
+    return Results([results.values[place]])
+
+
+def add(left: Results, place: int, right: Results) -> Results:
+    """Leaves its terms as they were, since Dask runs it again if its worker dies."""
+    return Results([left.values[place] + right.values[0]])
+
+
+def pack(results: Results) -> bytes:
+    return cloudpickle.dumps(results.values)
+
+
+def fetch_rows(call: bytes, rows: bytes, *earlier: Results) -> bytes:
+    return pack(run_rows(call, rows, *earlier))
+
+
+def hold(data: bytes) -> bytes:
+    return data
