@@ -1,67 +1,145 @@
-"""Measure what a training pass sends, returns and costs on a local Dask cluster."""
+"""Measure a training pass on Dask workers in network namespaces of their own, and extrapolate to a large cluster.
 
+    unshare --net --map-root-user python benchmarks/cluster.py WORK/exp/tri-lda-mllt WORK/data/train 2 4 8
+
+The model is split to 100,000 Gaussians. Only CPU times and bytes are measured, so the workers may share few cores.
+"""
+
+import os
+import signal
+import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from math import ceil, log2
 from pathlib import Path
-from typing import Any
+from threading import Timer
+from typing import NamedTuple
 
 import click
-from msgspec.structs import replace
+import dask
+import distributed
+import numpy as np
+import psutil
+from msgspec import structs
 
 from asrkit.cli import main
-from asrkit.data.folder import read_corpus
-from asrkit.features.extraction import all_features
-from asrkit.features.mfcc import MfccConfig
-from asrkit.features.pipeline import FeaturePipeline
-from asrkit.io.audio import AudioConfig
+from asrkit.data.datadir import read_table
+from asrkit.gmm.update import split_gaussians
+from asrkit.io.archives import read_matrices
 from asrkit.jobs import Jobs
-from asrkit.jobs.cluster import open_cluster
-from asrkit.lang.lexicon import phones_of, read_lexicon
+from asrkit.jobs.cluster import DASK_SETTINGS, ClusterJobs
+from asrkit.jobs.workers import HTTP_ADDRESS, key_folder, local_worker
 from asrkit.model.acoustic import AcousticModel
-from asrkit.model.shards import Clip, make_shards
-from asrkit.model.train import TrainConfig, Training, train
+from asrkit.model.shards import Clip, Shard, make_shards
+from asrkit.model.train import Training, train
+from asrkit.recognizer import Recognizer
+from asrkit.systems.settings import TiedConfig
 
-PASSES = 10
+GAUSSIANS, HOURS, WORKERS, LINK_BYTES_PER_SECOND = 100_000, 1000, 100, 10e9 / 8
+PASS = structs.replace(TiedConfig().train, passes=1, mixtures=1, silence_mixtures=0)  # One Gaussian splits none.
+NETWORK = "10.0.0"
 
 
-@click.command()
+class Cost(NamedTuple):
+    """Of one pass."""
+
+    driver_seconds: float  # with the scheduler
+    worker_seconds: float
+    driver_bytes: float
+    worker_bytes: float  # received by all
+
+
+@contextmanager
+def cluster_in_namespaces(count: int) -> Iterator[tuple[ClusterJobs, list[psutil.Process]]]:
+    """The scheduler listens on a bridge, and each worker has a virtual cable to it."""
+    security = distributed.Security.temporary()
+    options = {"host": f"{NETWORK}.1", "port": 0, "dashboard": False, "dashboard_address": HTTP_ADDRESS}
+    scheduler = {"cls": distributed.Scheduler, "options": options | {"protocol": "tls", "security": security}}
+    with dask.config.set(DASK_SETTINGS), ExitStack() as stack:
+        cluster = stack.enter_context(distributed.SpecCluster(scheduler=scheduler, security=security))
+        client, keys = stack.enter_context(distributed.Client(cluster)), stack.enter_context(key_folder(security, None))
+        workers = []
+        for number in range(count):
+            host, cable = f"{NETWORK}.{number + 2}", f"cable{count}-{number}"
+            setup = (
+                f"ip link add eth0 type veth peer name {cable} netns {os.getpid()} && ip link set lo up && "
+                f"ip address add {host}/24 dev eth0 && ip link set eth0 up && "
+                f'nsenter --net=/proc/{os.getpid()}/ns/net ip link set {cable} master bridge0 up && exec "$@"'
+            )
+            launcher = ["unshare", "--net", "sh", "-c", setup, "sh"]
+            process = stack.enter_context(local_worker(cluster.scheduler_address, keys, host, launcher))
+            workers.append(psutil.Process(process.pid))
+        client.wait_for_workers(count, timeout=120)
+        yield ClusterJobs(client), workers
+
+
+def counters(workers: list[psutil.Process]) -> np.ndarray:
+    links = psutil.net_io_counters(pernic=True)
+    received = sum(link.bytes_sent for name, link in links.items() if name.startswith("cable"))
+    own = links["bridge0"].bytes_sent + links["bridge0"].bytes_recv
+    return np.array([time.process_time(), sum(sum(each.cpu_times()[:2]) for each in workers), own, received])
+
+
+def one_pass(model: AcousticModel, shards: list[Shard], jobs: Jobs) -> AcousticModel:
+    return train(Training(model), shards, [None] * len(shards), PASS, jobs).model  # type: ignore[list-item]
+
+
+@click.command(help=__doc__)
+@click.argument("model_folder", type=click.Path(exists=True, path_type=Path))
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.argument("lexicon_file", type=click.Path(exists=True, path_type=Path))
-@click.option("--workers", default=2)
-def command(data: Path, lexicon_file: Path, workers: int) -> None:
-    """Train monophones on DATA, then measure further passes: an alignment and two updates each."""
-    utterances, lexicon, threads = read_corpus(data), read_lexicon(lexicon_file), Jobs(workers)
-    matrices = all_features(utterances, MfccConfig(), AudioConfig(), threads)
-    clips = [Clip.of(u.id, m, u.words or (), u.speaker) for u, m in zip(utterances, matrices, strict=True)]
-    shards, config = make_shards(clips, lexicon), TrainConfig()
-    untrained = AcousticModel.untrained(phones_of(lexicon), FeaturePipeline.deltas(clips[0].dim, "utt"))
-    trained = train(Training(untrained), shards, None, config, threads)
-    hours, gaussians = sum(clip.n_frames for clip in clips) / 360_000, trained.model.gmm.n_gaussians
-    click.echo(f"{hours:.2f} hours, {len(shards)} shards, {gaussians} Gaussians. For each pass:")
+@click.argument("counts", type=int, nargs=-1, required=True)
+def command(model_folder: Path, data: Path, counts: tuple[int, ...]) -> None:
+    if psutil.net_if_stats()["lo"].isup:
+        raise click.UsageError("This adds network devices, so start it under `unshare --net`.")
+    setup = f"ip link set lo up && ip link add bridge0 up type bridge && ip address add {NETWORK}.1/24 dev bridge0"
+    subprocess.run(["sh", "-c", setup], check=True)
+    recognizer, texts, speakers = Recognizer.load(model_folder), read_table(data / "text"), read_table(data / "utt2spk")
+    clips = [Clip.of(key, matrix, texts[key], speakers[key]) for key, matrix in read_matrices(data / "feats.ark")]
+    model, shards = recognizer.model, make_shards(clips, recognizer.lexicon)
+    sizes, n_frames = np.full(model.tree.n_pdfs, ceil(GAUSSIANS / model.tree.n_pdfs)), sum(c.n_frames for c in clips)
+    model = replace(model, gmm=split_gaussians(model.gmm, sizes, np.random.default_rng(0)))
+    click.echo(f"{n_frames / 360_000:.1f} hours, {len(shards)} shards, {model.gmm.n_gaussians} Gaussians")
 
-    def go_on(passes: int, placed: list[Any], jobs: Jobs) -> None:
-        train(trained, placed, None, replace(config, passes=config.passes + passes), jobs)
+    expected = one_pass(model, shards, Jobs(1))
+    started, own = time.process_time(), time.thread_time()
+    one_pass(model, shards, Jobs(1))
+    serial = time.thread_time() - own
+    work = time.process_time() - started - serial
+    click.echo(f"Threads: {work:.1f} s in the jobs, and {serial:.1f} s in the driver")
 
-    started = time.process_time()
-    go_on(PASSES, shards, threads)
-    click.echo(f"threads: {(time.process_time() - started) / PASSES:.3f} CPU s")
+    costs = []
+    for count in counts:
+        with cluster_in_namespaces(count) as (jobs, workers):
+            placed = jobs.keep(lambda shard: shard, shards)
+            one_pass(model, placed, jobs)  # Workers import, and make their frames and graphs.
+            before, started = counters(workers), time.perf_counter()
+            found = one_pass(model, placed, jobs)
+            costs.append(Cost(*(counters(workers) - before)))
+            click.echo(
+                f"{count} workers: {costs[-1]}; same model: {np.array_equal(found.gmm.means, expected.gmm.means)}"
+            )
+            if count == counts[-1]:
+                Timer((time.perf_counter() - started) / 2, workers[1].send_signal, [signal.SIGKILL]).start()
+                is_same = np.array_equal(one_pass(model, placed, jobs).gmm.means, expected.gmm.means)
+                click.echo(f"With one killed, {len(jobs.client.nthreads())} are left; same model: {is_same}")
+    extrapolate(counts, costs, work * HOURS * 360_000 / n_frames / WORKERS)
 
-    with open_cluster("local", workers) as jobs:
-        placed = jobs.keep(lambda shard: shard, shards)
-        go_on(1, placed, jobs)  # Workers import, and make their frames and graphs.
 
-        def counters() -> dict[str, float]:
-            return {
-                "MB sent": jobs.bytes_sent / 1e6,
-                "MB returned": jobs.bytes_returned / 1e6,
-                "CPU s in the driver and scheduler": time.process_time(),
-                "CPU s in the workers": sum(jobs.client.run(time.process_time).values()),
-                "s elapsed": time.perf_counter(),
-            }
-
-        before = counters()
-        go_on(PASSES, placed, jobs)
-        for name, value in counters().items():
-            click.echo(f"cluster: {(value - before[name]) / PASSES:.3f} {name}")
+def extrapolate(counts: tuple[int, ...], costs: list[Cost], busy: float) -> None:
+    """Nothing is taken to overlap: models go down a tree, the workers work, sums come up, and the driver updates."""
+    table = Cost(*np.array(costs).T)
+    driver = np.polyval(np.polyfit(counts, table.driver_seconds, 1), [counts[-1], WORKERS]).max()
+    # Each byte costs the CPUs of its sender and its receiver, and the link's time.
+    byte = max(np.polyfit(table.worker_bytes, table.worker_seconds, 1)[0], 0) + 1 / LINK_BYTES_PER_SECOND
+    size, depth = table.driver_bytes.mean() / (2 * PASS.updates + 1), ceil(log2(WORKERS)) + 1
+    travel = (2 * PASS.updates + 1) * depth * size * byte
+    click.echo(
+        f"{HOURS} hours on {WORKERS} workers: each works {busy:.1f} s a pass, the driver {driver:.1f} s, and "
+        f"{size / 1e6:.0f} MB at {1e-9 / byte:.2f} GB/s travel for {travel:.1f} s. "
+        f"They are busy {busy / (busy + driver + travel):.0%} of the time."
+    )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 60.0  # For the last workers to start, and for any to return once all are gone.
 _RELAYED_BYTES = 1 << 20
 _RESUME = "Run the same command again to resume."
-_DASK_SETTINGS = {
+DASK_SETTINGS = {
     "distributed.scheduler.work-stealing": False,  # A shard that moves loses the frames that it remembers.
     "distributed.scheduler.http.routes": [],
     "distributed.admin.large-graph-warning-threshold": "4GB",
@@ -252,7 +252,7 @@ def open_cluster(where: str, count: int | None = None, shared: Path = Path()) ->
     dask_setup()
     # The workers end first, as Dask would wait for their tasks.
     workers = ExitStack()
-    with cleaning_up(workers.close), dask.config.set(_DASK_SETTINGS), ExitStack() as stack, workers:
+    with cleaning_up(workers.close), dask.config.set(DASK_SETTINGS), ExitStack() as stack, workers:
         logging.getLogger("distributed").setLevel(logging.ERROR)
         processes = []
         try:

@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -64,10 +64,20 @@ def _worker_arguments(keys: Path) -> list[str]:
 
 
 @contextmanager
-def local_worker(scheduler: str, keys: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """A worker on loopback. It has its own process group, so that it ends with its pipes, and only when told to."""
-    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler, *_worker_arguments(keys)]
-    command += ["--host", "127.0.0.1", "--no-nanny", "--nthreads", "1", "--memory-limit", "0"]
+def local_worker(
+    scheduler: str, keys: Path, host: str = "127.0.0.1", launcher: Sequence[str] = ()
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A worker on this machine. It has its own process group, so that it ends with its pipes, and only when told to."""
+    command = [
+        *launcher,
+        sys.executable,
+        "-P",
+        "-m",
+        "distributed.cli.dask_worker",
+        scheduler,
+        *_worker_arguments(keys),
+    ]
+    command += ["--host", host, "--no-nanny", "--nthreads", "1", "--memory-limit", "0"]
     command += ["--death-timeout", "60", "--local-directory", str(keys)]
     environment = os.environ | _LOCAL_SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0) as process:

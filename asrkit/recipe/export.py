@@ -1,6 +1,7 @@
 """Stage 7: each system as a Kaldi experiment folder, with training alignments and test speakers' transforms."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from asrkit.model.shards import Shard, make_shards
 from asrkit.progress import log, progress
 from asrkit.recipe.experiment import Experiment
 from asrkit.recipe.products import fold_prefix, save_model
-from asrkit.recognizer import Recognizer, recognise_shard
+from asrkit.recognizer import Recognizer, adapt_to_hypotheses
 from asrkit.systems.system import System
 from asrkit.training.alignment import AlignedSet
+from asrkit.training.grammars import MAX_UNSEEN_WORDS
 from asrkit.training.recognition import blind_shards
 from asrkit.workdir.digests import file_digest
 from asrkit.workdir.steps import StepResult
@@ -51,10 +53,21 @@ def _copy(shared: StepResult, folder: Path) -> None:
 
 def _lang(experiment: Experiment, recognizer: Recognizer, saved: Path) -> StepResult:
     """Built once for all systems with these phones, words and weights."""
-    weights = GraphWeights.of(recognizer)
-    inputs = [recognizer.model.phones, file_digest(saved / "lexiconp.txt"), experiment.builder.words().key, weights]
+    weights, vocabulary = GraphWeights.of(recognizer), experiment.builder.vocabulary
+    sets = vocabulary.corpus.sets.values()
+
+    def make(folder: Path) -> None:
+        used = {word for data in sets for each in data.utterances for word in vocabulary.words(each)}
+        used.update(recognizer.grammar.ngram.words)
+        # A general dictionary would add 60 MB to every system.
+        is_general = len(vocabulary.lexicon.keys() - used) > MAX_UNSEEN_WORDS
+        write_lang(
+            folder, replace(recognizer, vocabulary=recognizer.entries(used.__contains__)) if is_general else recognizer
+        )
+
+    words = [file_digest(saved / "lexiconp.txt"), experiment.builder.words().key, [data.key for data in sets]]
     name = f"kaldi/lang@{weights.scale:g},{weights.word_cost:g}"
-    return experiment.space.step(name, inputs, lambda folder: write_lang(folder, recognizer))
+    return experiment.space.step(name, [recognizer.model.phones, words, weights], make)
 
 
 def _alignments(aligned: AlignedSet, recognizer: Recognizer) -> StepResult:
@@ -75,7 +88,7 @@ def _alignments(aligned: AlignedSet, recognizer: Recognizer) -> StepResult:
 
 
 def _transforms(shard: Shard, **system: Any) -> dict[str, np.ndarray]:
-    transforms = recognise_shard(shard, **system).shard.transforms
+    transforms = adapt_to_hypotheses(shard, **system)[0].transforms
     owners = dict.fromkeys(clip.speaker if system["adaptation"].per_speaker else clip.id for clip in shard.clips)
     return dict(zip(owners, transforms.matrices.astype(np.float32), strict=True)) if transforms else {}
 

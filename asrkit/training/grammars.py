@@ -20,7 +20,7 @@ from asrkit.workdir.digests import digest, file_digest
 from asrkit.workdir.steps import StepResult
 
 Sentences = Sequence[Sequence[str]]
-_MAX_UNSEEN_WORDS = 5000  # A larger lexicon is a general dictionary, of which the grammar takes only the words seen.
+MAX_UNSEEN_WORDS = 5000  # A larger lexicon is a general dictionary, of which the grammar takes only the words seen.
 # A general model of a language lacks a tenth or more of the word pairs in new text.
 _MIN_NEW_BIGRAMS, _KNOWN_BIGRAM_SHARE = 20, 0.97
 
@@ -66,7 +66,7 @@ def word_language(space: Workspace, vocabulary: Vocabulary, sentences: Sentences
     def ngram() -> NGramModel:
         noises = {SILENCE, SPOKEN_NOISE}
         spoken = [word for word, entries in lexicon.items() if any(set(entry.phones) - noises for entry in entries)]
-        words = spoken if len(spoken) <= _MAX_UNSEEN_WORDS else [word for each in known for word in each]
+        words = spoken if len(spoken) <= MAX_UNSEEN_WORDS else [word for each in known for word in each]
         return uniform_ngram(words) if isolated else estimate_ngram(known, config.ngram_order, words)
 
     return _language(space, "words", lexicon, isolated, [vocabulary.key, digest(known), config.ngram_order], ngram)
