@@ -24,7 +24,7 @@ from asrkit.model.shards import Shard
 
 MAX_VOCABULARY = 250_000
 _LARGE_GRAPH, _MANY_TOKENS = 30_000, 500  # From here on, acoustic look-ahead saves more than it costs.
-_OUTLOOK_WEIGHT = 1.0
+_OUTLOOK_BEAM = 0.85  # Of the beam. Paths that are judged with their future need less.
 _LEAST_DIVISOR = 5.0
 
 
@@ -110,7 +110,7 @@ class Decoder:
     ) -> Paths:
         options = config.options(model)
         if len(self.graph.pdf) > _LARGE_GRAPH and config.max_active >= _MANY_TOKENS:
-            options = options._replace(outlook_weight=_OUTLOOK_WEIGHT)
+            options = options._replace(beam=_OUTLOOK_BEAM * options.beam, has_outlook=True)
         return search(self.graph, model.acoustics, frames, bounds, options, self.automaton, self.look_ahead, lattices)
 
     def read(self, paths: Paths, bounds: np.ndarray) -> Decoding:

@@ -21,15 +21,12 @@ class Outlook(NamedTuple):
 
     fits: np.ndarray  # (rows, pdfs): log-likelihoods
     promises: np.ndarray  # (rows, pdfs): the same, plus the look-ahead
-    root_promises: np.ndarray  # (rows, roots + 1): the best of each state's pdfs, and last the best of all
-    onward: np.ndarray  # (pdfs,) and
-    root_onward: np.ndarray  # (roots,): the best score from one frame on
+    root_promises: np.ndarray  # (rows, roots + 1): the best of each state's pdfs, and last the best way into a phone
 
     @classmethod
     def of(cls, acoustics: Acoustics, is_wanted: bool) -> "Outlook":
-        rows, n_pdfs, n_roots = _WINDOW * is_wanted, len(acoustics.roots), acoustics.roots.max() + 1
-        shapes = ((rows, n_pdfs), (rows, n_pdfs), (rows, n_roots + 1), n_pdfs, n_roots)
-        return cls._make(np.zeros(shape, np.float32) for shape in shapes)
+        widths = (len(acoustics.roots), len(acoustics.roots), acoustics.roots.max() + 2)
+        return cls._make(np.zeros((_WINDOW * is_wanted, width), np.float32) for width in widths)
 
 
 @subroutine
@@ -38,31 +35,27 @@ def row_of(frame: int) -> int:
 
 
 @subroutine
-def advance(outlook: Outlook, acoustics: Acoustics, tile: Tile, frames: np.ndarray, first: int, weight: float) -> None:
+def advance(outlook: Outlook, acoustics: Acoustics, tile: Tile, frames: np.ndarray, first: int) -> None:
     """Prepare the LANES frames from `first`, which follow those prepared last or begin the utterance."""
-    fits, onward, root_onward, roots = outlook.fits, outlook.onward, outlook.root_onward, acoustics.roots
-    for begin in range(first + LANES if first else 0, min(first + _WINDOW, len(frames)), LANES):
+    roots, end = acoustics.roots, min(first + _WINDOW, len(frames))
+    for begin in range(first + LANES if first else 0, end, LANES):
         fill_tile(tile, frames, begin)
-        for pdf in range(len(onward)):
+        for pdf in range(len(roots)):
             for lane in range(LANES):
-                fits[row_of(begin + lane), pdf] = emission(acoustics, tile, pdf, lane)
-    onward[:], root_onward[:] = 0, 0
-    for frame in range(min(first + _WINDOW, len(frames)) - 1, first - 1, -1):
-        fit, promises = fits[row_of(frame)], outlook.promises[row_of(frame)]
-        root_promises = outlook.root_promises[row_of(frame)]
-        entry = root_onward[0]
-        for root in range(0, len(root_onward), STATES):
-            entry = max(entry, root_onward[root])
-        # Now each root gets the score of leaving it. The best way into a phone counts as zero.
-        for root in range(len(root_onward)):
-            root_onward[root] = 0 if root % STATES == STATES - 1 else root_onward[root + 1] - entry
-        for pdf in range(len(onward)):
-            ahead = max(onward[pdf] - entry, root_onward[np.uint64(roots[pdf])])
-            onward[pdf], promises[pdf] = fit[pdf] + ahead, fit[pdf] + np.float32(weight) * ahead
-        root_onward[:], root_promises[:] = -np.inf, -np.inf
-        for pdf in range(len(onward)):
-            own = np.uint64(roots[pdf])
-            root_onward[own] = max(root_onward[own], onward[pdf])
-            root_promises[own] = max(root_promises[own], promises[pdf])
-        for root in range(0, len(root_onward), STATES):
-            root_promises[-1] = max(root_promises[-1], root_promises[root])
+                outlook.fits[row_of(begin + lane), pdf] = emission(acoustics, tile, pdf, lane)
+    for frame in range(end - 1, first - 1, -1):
+        row, later = row_of(frame), row_of(frame + 1)
+        fits, promises, root_promises = outlook.fits[row], outlook.promises[row], outlook.root_promises[row]
+        staying, moving = outlook.promises[later], outlook.root_promises[later]
+        entry = moving[-1]  # The best way into a phone counts as zero.
+        root_promises[:] = -np.inf
+        for pdf in range(len(roots)):
+            root, ahead = np.uint64(roots[pdf]), np.float32(0)
+            if frame < end - 1:
+                ahead = (
+                    max(staying[pdf], entry if roots[pdf] % STATES == STATES - 1 else moving[roots[pdf] + 1]) - entry
+                )
+            promises[pdf] = fits[pdf] + ahead
+            root_promises[root] = max(root_promises[root], promises[pdf])
+        for first_root in range(0, len(root_promises) - 1, STATES):
+            root_promises[-1] = max(root_promises[-1], root_promises[first_root])

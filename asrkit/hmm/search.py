@@ -22,6 +22,7 @@ from asrkit.lang.automaton import NO_NGRAM, Automaton, ngram_step
 from asrkit.tree.tree import STATES
 
 _BINS = 64
+_WORD_END_MARGIN = 0.35  # Of the beam. It stands for the cost of the next word, which is yet to be looked up.
 _WIDENING = 0.05  # Of the beam, by which one that was narrowed may grow in a frame.
 _DONE, _FULL, _CROWDED = range(3)
 # Where a search stands between calls: its frame, the bounds of its last frame's tokens, and the end of its links.
@@ -39,7 +40,7 @@ class SearchOptions(NamedTuple):
     retries: int  # times to treble the beam when no path reaches the end
     duration_weight: float = 0.0
     lattice_beam: float = 0.0  # 0 makes no lattices
-    outlook_weight: float = 0.0  # of acoustic look-ahead, which scores every pdf
+    has_outlook: bool = False  # Acoustic look-ahead, which scores every pdf, and a narrower beam at the ends of words.
 
 
 class Paths(NamedTuple):
@@ -109,6 +110,7 @@ def _pass_tokens(
     graph, acoustics, ngram, look_ahead = space
     tokens, links, cursor, queue = trellis.tokens, trellis.links, scratch.cursor, scratch.queue
     lm_weight, word_penalty = np.float32(options.lm_weight), np.float32(options.word_penalty)
+    outlook, word_end_margin = scratch.outlook, np.float32(_WORD_END_MARGIN * options.beam)
     first = end = cursor[_HIGH]
     n_links, leader, cutoff = cursor[_LINKS], cursor[_LEADER], np.float32(scratch.levels[_CUTOFF])
     queue[0], n_queued = leader, np.int64(leader >= cursor[_LOW])
@@ -144,6 +146,11 @@ def _pass_tokens(
                 leaving -= np.float32(options.duration_weight * surprise)
             if word >= 0:
                 leaving -= word_penalty
+            if options.has_outlook and not is_last:
+                root = acoustics.roots[np.uint64(pdf)]
+                bound = outlook.root_promises[row_of(frame), -1 if root % STATES == STATES - 1 else root + 1]
+                if score + leaving + bound - (word_end_margin if word >= 0 else np.float32(0)) < floor:
+                    last_arc = first_arc
         # The step before the first arc is the self-loop.
         for arc in range(first_arc - (pdf != JUNCTION), last_arc):
             target = token.node if arc < first_arc else graph.arc_target[np.uint64(arc)]
@@ -281,10 +288,8 @@ def _search_some(
         for frame in range(cursor[_FRAME], end - begin + 1):
             # A frame that is resumed was prepared before.
             if frame % LANES == 0 and cursor[_STATUS] == _DONE:
-                if options.outlook_weight:
-                    advance(
-                        scratch.outlook, space.acoustics, scratch.tile, frames[begin:end], frame, options.outlook_weight
-                    )
+                if options.has_outlook:
+                    advance(scratch.outlook, space.acoustics, scratch.tile, frames[begin:end], frame)
                 else:
                     fill_tile(scratch.tile, frames[begin:end], frame)
             cursor[_FRAME] = frame
@@ -347,7 +352,7 @@ def search(
         cursor=np.zeros(8, np.int64),
         levels=np.zeros(3),
         tile=Tile.of(acoustics, frames),
-        outlook=Outlook.of(acoustics, options.outlook_weight > 0),
+        outlook=Outlook.of(acoustics, options.has_outlook),
         steps=np.zeros(1 << min(14, len(ngram.arc_word).bit_length()), STEP),
         histogram=np.zeros(_BINS + 1, np.int64),
         table=np.zeros(4096, np.int32),
