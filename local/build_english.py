@@ -32,7 +32,11 @@ _SETTINGS = {
     "tune_weights": False,
     "train": {"mixtures": 4, "silence_mixtures": 8, "flat_passes": 8, "passes": 8, "updates": 1},
     "transforms": {"context": 3, "silence": True},
-    "tied": {"pdfs": 1600, "double_mixtures": False, "train": {"mixtures": 10}},
+    "tied": {
+        "pdfs": 1600,
+        "double_mixtures": False,
+        "train": {"mixtures": 10, "silence_mixtures": 32, "frames_per_gaussian": 50, "passes": 3, "family_size": 1},
+    },
 }
 _DECODE = DecodeConfig(lm_weight=16.0, word_penalty=10.0)
 
@@ -59,7 +63,7 @@ def rounded(gmm: Gmm) -> Gmm:
 
 
 def write_built_in(recognizer: Recognizer, out: Path, scratch: Path) -> None:
-    """A model folder without its lexicon and its search graph, and with its arrays compressed."""
+    """A model folder without its lexicon, and with its arrays compressed."""
     recognizer.save(scratch)
     with atomic_write(out / "model.json") as stream:
         stream.write((scratch / "model.json").read_bytes())
