@@ -229,6 +229,21 @@ def test_fmllr_table_gives_our_frames_and_kaldi_can_estimate_its_own(work, kaldi
     )
 
 
+def test_kaldi_adapts_each_utterance_within_our_basis(work, kaldi, tmp_path):
+    by_speaker = Recognizer.load(work / "exp" / SAT)
+    alone = replace(by_speaker, adaptation=replace(by_speaker.adaptation, per_speaker=False))
+    kaldi(f"{exported(alone, tmp_path)}/decode.sh {work}/data/test out", tmp_path)
+    prior, theirs = (
+        alone.adaptation.prior,
+        np.array([*dict(kaldiio.load_ark(str(tmp_path / "out/fmllr.ark"))).values()]),
+    )
+    changes = ((theirs - np.eye(*theirs.shape[1:])) / prior.row_scale @ np.linalg.inv(prior.whitener)).reshape(
+        len(theirs), -1
+    )
+    assert np.linalg.norm(changes) > 0.1
+    assert np.linalg.norm(changes - changes @ prior.basis.T @ prior.basis) < 0.01 * np.linalg.norm(changes)
+
+
 def test_kaldis_paths_score_a_tenth_of_ours(work, awkward, kaldi, tmp_path):
     recognizer, folder = awkward
     assert {LEFT, RIGHT} <= set(recognizer.model.tree.asks.tolist())

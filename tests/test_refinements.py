@@ -8,6 +8,7 @@ import pytest
 from msgspec import structs
 from recipe_runs import inputs_of, results, run
 
+from asrkit.decode.decoder import DecodeConfig
 from asrkit.jobs import Jobs, one_blas_thread
 from asrkit.model import whole_word
 from asrkit.model.align import align_shard
@@ -97,3 +98,13 @@ def test_the_default_settings_tune_on_held_out_speakers(tiny_corpus, tmp_path):
     assert rows["tri"]["details"]["most_pdfs"] == round(0.9 * math.sqrt(frames))
     assert rows["best"]["dimension"] == 56 and rows["best"]["details"]["copies"] == 2
     assert max(row["wer"] for row in rows.values()) < 40
+
+
+def test_lattices_give_about_the_error_rates_of_searches_under_other_weights(tiny_corpus, tmp_path):
+    (experiment,) = run(tmp_path, inputs_of(tiny_corpus), 2, systems=["base"], corpus={"grammar": "ngram"}).grid
+    system = replace(experiment.system("base"), decode=DecodeConfig(beam=600))
+    configs = [structs.replace(system.decode, word_penalty=penalty) for penalty in (-150, 0, 100)]
+    from_lattices = list(map(experiment.test.reweighted_error_rate(system, configs), configs))
+    searched = [experiment.test.error_rate(replace(system, decode=config)) for config in configs]
+    assert searched[0] > searched[1] + 5
+    assert from_lattices == pytest.approx(searched, rel=0.15)

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from msgspec import structs
-from planted import LEXICON, PHONES, pdf_scores, random_model, speak
+from planted import LEXICON, PHONES, corpus, pdf_scores, random_model, speak
 
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
 from asrkit.hmm.alignment import aligned_pdfs, word_spans
 from asrkit.hmm.durations import Durations
 from asrkit.hmm.networks import SILENCE_COST, word_units
+from asrkit.hmm.search import search
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
 from asrkit.model.acoustic import combine
 from asrkit.model.align import REFERENCE_DIM, align_shard
@@ -112,6 +113,24 @@ def test_every_path_of_a_lattice_has_the_score_of_its_words_and_states(order):
     assert max(best.values()) == pytest.approx(found.scores[0], abs=2e-3)
     assert len(best) > 0.8 * len({said for said, *_ in chains(4)})  # The word-pair approximation loses a few.
     assert lattice.posteriors(0.2) == pytest.approx(masses / masses[lattice.arcs["source"] == 0].sum(), abs=1e-3)
+
+
+def test_acoustic_look_ahead_keeps_the_best_path_and_lets_few_tokens_find_it():
+    rng = np.random.default_rng(6)
+    model = random_model(rng, DIM, spread=0.7)
+    decoder = Decoder.build(Grammar(estimate_ngram([list(LEXICON)], 3)), LEXICON, model)
+    shard = Shard(corpus(rng, model, 60), {})
+
+    def scores(**changes):
+        options, frames = WIDE.options(model)._replace(**changes), shard.frames(model.pipeline)
+        return search(
+            decoder.graph, model.acoustics, frames, shard.bounds, options, decoder.automaton, decoder.look_ahead
+        ).scores
+
+    exact = scores()
+    assert scores(has_outlook=True) == pytest.approx(exact, abs=1e-3)
+    lost = [np.count_nonzero(scores(beam=4, retries=0, has_outlook=each) < exact - 1e-3) for each in (False, True)]
+    assert lost[1] < 0.7 * lost[0]
 
 
 def test_alignment_agrees_with_hmmlearn():

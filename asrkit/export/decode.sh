@@ -189,7 +189,7 @@ decode_with_fmllr() {
     table=$out/fmllr.ark
     local estimate=(gmm-est-fmllr-gpost --fmllr-update-type="$fmllr_update_type" "$model/final.mdl")
     if [[ $fmllr == utt && -f $model/fmllr.basis ]]; then
-      estimate=(gmm-est-basis-fmllr-gpost "$model/final.mdl" "$model/fmllr.basis")
+      estimate=(gmm-est-basis-fmllr-gpost --fmllr-min-count=10 "$model/final.mdl" "$model/fmllr.basis")
     fi
     search "$model/final.alimdl" "ark:$out/first-pass.ali" <"$out/frames.ark" >/dev/null
     ali-to-post "ark:$out/first-pass.ali" ark:- |

@@ -23,7 +23,7 @@ def variance_floor(stats: GmmStats, share: float) -> np.ndarray:
 def estimate_gmm(
     gmm: Gmm, stats: GmmStats, floor_share: float, prior_frames: float = 0.0, is_whole: bool = True
 ) -> Gmm:
-    """The M step. Each variance is drawn toward its pdf's mean variance by `prior_frames` imaginary frames.
+    """The M step. Each variance is drawn toward its pdf's mean variance by a prior count, `prior_frames`.
 
     A Gaussian with no frames keeps its parameters; a pdf with none becomes the Gaussian of all frames, if the
     statistics are of the whole data.
