@@ -3,7 +3,8 @@
     ./run.sh --recipe an4 --folds 3 --work-dir WORK --systems tri,tri-lda-mllt,tri-lda-mllt-sat,best,best-adapted
     KALDI_BIN=... KALDI_EGS=... python benchmarks/accuracy.py WORK/corpus OUT --folds 3 --sizes 500,3000 --ours WORK
 
-Kaldi needs sox. Its hypotheses are kept in OUT/hyp, and a system that has them there is not trained again.
+Kaldi needs sox. Its hypotheses are kept, and a system that has them is not trained again. Those behind
+docs/results.md are in benchmarks/kaldi_hypotheses/.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -50,33 +51,50 @@ def splits(corpus: Path, folds: int) -> Iterator[dict[str, Sequence[Utterance]]]
 @click.argument("corpus", type=FOLDER)
 @click.argument("out", type=FOLDER)
 @click.option("--ours", type=FOLDER, help="The work folder of asrkit's run.")
+@click.option("--kept", type=FOLDER, help="The folder of Kaldi's hypotheses.  [default: OUT/hyp]")
+@click.option("--merge-homophones", is_flag=True, help="Score words that have the same pronunciations as one.")
 @click.option("--folds", default=0)
 @click.option("--lm", type=click.Path(path_type=Path), help="In place of the corpus's lm.arpa.")
 @click.option("--sizes", multiple=True, help="LEAVES,GAUSSIANS to try; may be repeated. The first aligns for all.")
 @click.option("--only", multiple=True, type=click.Choice(list(PEERS)))
 @click.option("--nj", default=JOBS)
 def command(
-    corpus: Path, out: Path, ours: Path | None, folds: int, lm: Path | None, sizes: list[str], only: list[str], nj: int
+    corpus: Path,
+    out: Path,
+    ours: Path | None,
+    kept: Path | None,
+    merge_homophones: bool,
+    folds: int,
+    lm: Path | None,
+    sizes: list[str],
+    only: list[str],
+    nj: int,
 ) -> None:
+    lexicon = read_lexicon(corpus / "lexicon.txt")
+    spellings = {tuple(entries): word for word, entries in lexicon.items()}
+
+    def scored(words: Sequence[str]) -> list[str]:
+        return [spellings[tuple(lexicon[word])] if merge_homophones and word in lexicon else word for word in words]
+
     divided = list(splits(corpus, folds))
     kaldis = [Kaldi(out / f"split-{index + 1}", nj) for index in range(len(divided))]
 
     @cache
     def peer() -> Peer:
-        lexicon, arpa = read_lexicon(corpus / "lexicon.txt"), lm or next(corpus.glob("lm.arpa"), None)
+        arpa = lm or next(corpus.glob("lm.arpa"), None)
         tried = [(int(leaves), int(gaussians)) for leaves, gaussians in (size.split(",") for size in sizes)]
         return Peer([Ladder(*each, lexicon, arpa, tried[0]) for each in zip(kaldis, divided, strict=True)], tried)
 
     tested = [each for sets in divided for each in sets["test"]]
-    references, speakers = {u.id: u.words or () for u in tested}, {u.id: u.speaker for u in tested}
+    references, speakers = {u.id: scored(u.words or ()) for u in tested}, {u.id: u.speaker for u in tested}
     for name in only or PEERS:
-        if not (kept := out / "hyp" / f"{name}.txt").exists():
+        if not (file := (kept or out / "hyp") / f"{name}.txt").exists():
             system = PEERS[name](peer())
-            write_text(kept, format_transcripts(peer().hypotheses(system)))
+            write_text(file, format_transcripts(peer().hypotheses(system)))
             click.echo(f"The peer of {name} is {system}")
         theirs, *own = (
-            score(references, {key: line.split() for key, line in read_table(path).items()}, speakers)
-            for path in (kept, *(ours.glob(f"hyp/{name}.txt") if ours else ()))
+            score(references, {key: scored(line.split()) for key, line in read_table(path).items()}, speakers)
+            for path in (file, *(ours.glob(f"hyp/{name}.txt") if ours else ()))
         )
         click.echo(f"{name}: Kaldi {theirs}")
         for result in own:

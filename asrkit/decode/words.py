@@ -1,5 +1,6 @@
 """Recognising one utterance's words, with their frames, their confidences and its lattice as they are wanted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,19 +47,21 @@ def decode_words(
         return Heard(_tokens(list(said), alignment.labels, [None] * len(said)), None)
 
     found: list[WordLattice] = []
-    decoder.search(model, frames, bounds, config, found)
+    (is_complete,) = decoder.search(model, frames, bounds, config, found).complete
     lattice = extras.rescorer.rescore(found[0], config.options(model)) if extras.rescorer else found[0]
     if not len(lattice.arcs):
         return Heard([], None)
     scale = config.posterior_scale(model)
     path = least_risk_path(lattice, scale) if extras.mbr else best_path(lattice, lattice.arcs["score"])
     runs, phrases = lattice.runs_of(path), [words[word] for word in path["word"] if word >= 0]
-    sureness = confidences(frames, model, competitor, lattice, path) if competitor else [None] * len(phrases)
+    sureness: Sequence[float | None] = [None] * len(phrases)
+    if competitor:
+        sureness = confidences(frames, model, competitor, lattice, path) if is_complete else [0.0] * len(phrases)
     tokens = _tokens(phrases, np.repeat(runs["label"], runs["length"]), sureness)
     return Heard(tokens, lattice if extras.nbest or extras.lattices else None)
 
 
-def _tokens(phrases: list[str], labels: np.ndarray, sureness: list[float] | list[None]) -> list[Token]:
+def _tokens(phrases: list[str], labels: np.ndarray, sureness: Sequence[float | None]) -> list[Token]:
     spans = iter(word_spans(labels) if phrases else ())
     return [
         Token(word, *next(spans), confidence)

@@ -27,6 +27,7 @@ _LM_WEIGHTS = (3.0, 4.5, 6.5, 9.0, 12.0, 16.0, 21.0, 28.0)
 _PENALTIES = (-1.25, 1.25)  # In LM weights.
 _SPEAKERS_TO_CHOOSE = 3
 _MANY_WORDS, _LATTICE_ROUNDS = 1000, 3
+_MAX_LATTICE_FRAMES = 4000  # Making a lattice takes up to 0.2 MB for each.
 _PENALTY_GAIN = 0.97  # A penalty must leave at most this share of the errors.
 
 
@@ -166,7 +167,8 @@ class Tuner:
                 break
             judged = judged.align_from
 
-        if self.dev.config.unit != "word" or len(self.dev.language().grammar.ngram.words) <= _MANY_WORDS:
+        is_large = len(self.dev.language().grammar.ngram.words) > _MANY_WORDS
+        if not is_large or any(clip.n_frames > _MAX_LATTICE_FRAMES for clip in self.dev.speech(judged).clips):
             return self._searching(
                 system, _climb(start, lambda each: self.dev.error_rate(self._searching(judged, each)))
             )
