@@ -11,7 +11,7 @@ fMLLR (Povey and Yao 2012), one word moves only a few coefficients, while minute
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from asrkit.config import Config
 from asrkit.model.acoustic import AcousticModel
@@ -22,10 +22,13 @@ class FmllrConfig(Config, frozen=True):
 
     prior_frames: Annotated[
         float, Meta(gt=0, description="The prior's strength outside the basis, in frames of speech.")
-    ] = 200
+    ] = 1000
+    training_prior_frames: Annotated[
+        float, Meta(gt=0, description="The same for training speakers, whose transcripts have no errors to learn.")
+    ] = 100
     varied_frames: Annotated[
-        float, Meta(ge=0, description="With fewer frames than this, that prior is stronger in proportion.")
-    ] = 1200
+        float, Meta(ge=0, description="With fewer frames than this, these priors are stronger in proportion.")
+    ] = 3600
     basis_size: Annotated[int, Meta(ge=0, description="The most basis transforms kept.")] = 100
     basis_frames: Annotated[float, Meta(gt=0, description="Frames that count as one independent observation.")] = 10
     silence_step: Annotated[int, Meta(ge=1, description="Only one frame of silence in this many counts.")] = 8
@@ -33,6 +36,9 @@ class FmllrConfig(Config, frozen=True):
     updates: Annotated[int, Meta(ge=1, description="EM updates of a transform, on one hypothesis.")] = 3
     passes: Annotated[int, Meta(ge=1, description="Rounds of adapting to a speaker and recognising again.")] = 2
     training_rounds: Annotated[int, Meta(ge=1, description="Rounds of speaker-adaptive training.")] = 5
+
+    def for_training(self) -> "FmllrConfig":
+        return structs.replace(self, prior_frames=self.training_prior_frames)
 
 
 class FmllrPrior(NamedTuple):

@@ -55,7 +55,8 @@ def train_adaptively(
 
     With `grow_tree`, a new tree and new mixtures are grown on the adapted frames before the last round.
     """
-    model, adapted, prior, brief = start, shards, FmllrPrior.plain(start), structs.replace(config, updates=1)
+    model, adapted, prior = start, shards, FmllrPrior.plain(start)
+    brief = structs.replace(config.for_training(), updates=1)
     # Asking for one Gaussian a state splits none.
     update = structs.replace(train_config, passes=1, updates=2, mixtures=1, silence_mixtures=0)
     alignments = jobs.keep(align_shard, shards, model=model, beam=train_config.beam)

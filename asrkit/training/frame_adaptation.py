@@ -88,11 +88,11 @@ def with_fmllr(data: TrainingSet, start: TrainedModel, config: FmllrConfig, per_
 
     def make(folder: Path) -> list[float]:
         model, shards, jobs = start.load(), data.shards(), data.space.jobs
-        plain = FrameAdaptation(model, FmllrPrior.plain(model), config, per_speaker=True)
+        plain = FrameAdaptation(model, FmllrPrior.plain(model), config.for_training(), per_speaker=True)
         adapted = jobs.keep(adapt_shard, shards, jobs.keep(align_shard, shards, model=model), adaptation=plain)
         prior = learn_prior(matrices_of(adapted, jobs), plain.prior, config)
         model.save(folder / MODEL_FILE)
-        replace(plain, prior=prior, per_speaker=per_speaker).save(folder / ADAPTATION_FILE)
+        FrameAdaptation(model, prior, config, per_speaker).save(folder / ADAPTATION_FILE)
         return start.step.value
 
     return TrainedModel(name, data.space.step(name, [start.key, config, per_speaker], make))
