@@ -5,6 +5,7 @@
 The model is split to 100,000 Gaussians. Only CPU times and bytes are measured, so the workers may share few cores.
 """
 
+import logging
 import os
 import signal
 import subprocess
@@ -57,6 +58,7 @@ def cluster_in_namespaces(count: int) -> Iterator[tuple[ClusterJobs, list[psutil
     security = distributed.Security.temporary()
     options = {"host": f"{NETWORK}.1", "port": 0, "dashboard": False, "dashboard_address": HTTP_ADDRESS}
     scheduler = {"cls": distributed.Scheduler, "options": options | {"protocol": "tls", "security": security}}
+    logging.getLogger("distributed").setLevel(logging.ERROR)
     with dask.config.set(DASK_SETTINGS), ExitStack() as stack:
         cluster = stack.enter_context(distributed.SpecCluster(scheduler=scheduler, security=security))
         client, keys = stack.enter_context(distributed.Client(cluster)), stack.enter_context(key_folder(security, None))
@@ -97,8 +99,8 @@ def command(model_folder: Path, data: Path, counts: tuple[int, ...]) -> None:
     subprocess.run(["sh", "-c", setup], check=True)
     recognizer, texts, speakers = Recognizer.load(model_folder), read_table(data / "text"), read_table(data / "utt2spk")
     clips = [Clip.of(key, matrix, texts[key], speakers[key]) for key, matrix in read_matrices(data / "feats.ark")]
-    model, shards = recognizer.model, make_shards(clips, recognizer.lexicon)
-    sizes, n_frames = np.full(model.tree.n_pdfs, ceil(GAUSSIANS / model.tree.n_pdfs)), sum(c.n_frames for c in clips)
+    model, shards = recognizer.model, make_shards(clips, recognizer.lexicon)[: max(counts)]
+    sizes, n_frames = np.full(model.tree.n_pdfs, ceil(GAUSSIANS / model.tree.n_pdfs)), sum(s.bounds[-1] for s in shards)
     model = replace(model, gmm=split_gaussians(model.gmm, sizes, np.random.default_rng(0)))
     click.echo(f"{n_frames / 360_000:.1f} hours, {len(shards)} shards, {model.gmm.n_gaussians} Gaussians")
 
