@@ -41,10 +41,9 @@ class Rescorer(NamedTuple):
             for histories, (source, score) in sorted(reached[node].items(), key=lambda x: -x[1][1])[:_MAX_HISTORIES]:
                 for target, word, arc in onward:
                     change, after = step(histories, sentence_end if target == last else word)
-                    after, arrival = (
-                        (0, 0) if target == last else after,
-                        score + scores[arc] + options.lm_weight * change,
-                    )
+                    if target == last:
+                        after = 0, 0  # All paths end in one node.
+                    arrival = score + scores[arc] + options.lm_weight * change
                     number, best = reached[target].get(after, (target * stride + len(reached[target]), arrival))
                     reached[target][after] = number, max(best, arrival)
                     rows.append((number, source, arc, change))

@@ -25,6 +25,10 @@ from asrkit.training.recognition import ModelInLanguage, Transcripts, decode_rew
 from asrkit.workdir.steps import StepResult
 
 
+def _percent(errors: int, words: int) -> float:
+    return 100 * errors / max(words, 1)
+
+
 class Evaluator:
     """Tests a builder's systems on one subset, called `dev` or `test`.
 
@@ -128,8 +132,7 @@ class Evaluator:
 
         @cache
         def error_rate(config: DecodeConfig) -> float:
-            errors, words = self._counted(self._scored(read_hypotheses(step, f"{configs.index(config)}.txt")))
-            return 100 * errors / max(words, 1)
+            return _percent(*self._counted(self._scored(read_hypotheses(step, f"{configs.index(config)}.txt"))))
 
         return error_rate
 
@@ -162,8 +165,7 @@ class Evaluator:
 
     def error_rate(self, system: System) -> float:
         """In percent."""
-        errors, words = self.errors(system)
-        return 100 * errors / max(words, 1)
+        return _percent(*self.errors(system))
 
     def release(self) -> None:
         """Free the model and the search graph that were last used."""
