@@ -62,7 +62,10 @@ def _line_search(objective: Objective, start: _Point, direction: np.ndarray) -> 
     best, length = start, min(1, longest)
     for _ in range(_TRIALS):
         rows = start.rows + length * direction
-        trial = _Point(rows, *objective(rows))
+        try:
+            trial = _Point(rows, *objective(rows))
+        except np.linalg.LinAlgError:  # On degenerate data, rounding can leave a long step's covariance singular.
+            trial = _Point(rows, -np.inf, start.gradient)
         if trial.value > best.value + _SUFFICIENT_GAIN * length * slope:
             best = trial
             if length >= longest or np.vdot(direction, trial.gradient) < _FLAT_SLOPE * slope:
