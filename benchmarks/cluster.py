@@ -2,7 +2,8 @@
 
     unshare --net --map-root-user python benchmarks/cluster.py WORK/exp/tri-lda-mllt WORK/data/train 2 4 8
 
-The model is split to 100,000 Gaussians. Only CPU times and bytes are measured, so the workers may share few cores.
+The model is split to 100,000 Gaussians. The workers may share two cores, if nothing else runs: only the hop from one
+worker to another is timed by the clock.
 """
 
 import logging
@@ -10,10 +11,11 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from math import ceil, log2
+from itertools import groupby
+from math import ceil, log
 from pathlib import Path
 from threading import Timer
 from typing import NamedTuple
@@ -29,8 +31,9 @@ from asrkit.cli import main
 from asrkit.data.datadir import read_table
 from asrkit.gmm.update import split_gaussians
 from asrkit.io.archives import read_matrices
-from asrkit.jobs import Jobs
-from asrkit.jobs.cluster import DASK_SETTINGS, ClusterJobs
+from asrkit.jobs import Jobs, tasks
+from asrkit.jobs.cluster import DASK_SETTINGS, RELAY_FAN_OUT, ClusterJobs
+from asrkit.jobs.sums import Subtree, deal_terms, join_subtrees, sum_subtrees
 from asrkit.jobs.workers import HTTP_ADDRESS, key_folder, local_worker
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, Shard, make_shards
@@ -40,6 +43,7 @@ from asrkit.systems.settings import TiedConfig
 
 GAUSSIANS, HOURS, WORKERS, LINK_BYTES_PER_SECOND = 100_000, 1000, 100, 10e9 / 8
 PASS = structs.replace(TiedConfig().train, passes=1, mixtures=1, silence_mixtures=0)  # One Gaussian splits none.
+SHARDS = HOURS * 360_000 // 250_000
 NETWORK = "10.0.0"
 
 
@@ -52,6 +56,14 @@ class Cost(NamedTuple):
     worker_bytes: float  # received by all
 
 
+class Unit(NamedTuple):
+    """What a larger cluster has more of, in seconds."""
+
+    model_hop: float
+    sum_hop: float  # with the addition
+    scheduling: float  # of the driver's CPU, for one worker in one call
+
+
 @contextmanager
 def cluster_in_namespaces(count: int) -> Iterator[tuple[ClusterJobs, list[psutil.Process]]]:
     """The scheduler listens on a bridge, and each worker has a virtual cable to it."""
@@ -61,7 +73,8 @@ def cluster_in_namespaces(count: int) -> Iterator[tuple[ClusterJobs, list[psutil
     logging.getLogger("distributed").setLevel(logging.ERROR)
     with dask.config.set(DASK_SETTINGS), ExitStack() as stack:
         cluster = stack.enter_context(distributed.SpecCluster(scheduler=scheduler, security=security))
-        client, keys = stack.enter_context(distributed.Client(cluster)), stack.enter_context(key_folder(security, None))
+        client = stack.enter_context(distributed.Client(cluster, direct_to_workers=True))
+        keys = stack.enter_context(key_folder(security, None))
         workers = []
         for number in range(count):
             host, cable = f"{NETWORK}.{number + 2}", f"cable{count}-{number}"
@@ -86,6 +99,36 @@ def counters(workers: list[psutil.Process]) -> np.ndarray:
 
 def one_pass(model: AcousticModel, shards: list[Shard], jobs: Jobs) -> AcousticModel:
     return train(Training(model), shards, [None] * len(shards), PASS, jobs).model  # type: ignore[list-item]
+
+
+def hop_seconds(client: distributed.Client, make: Callable[[], object], use: Callable[..., object]) -> float:
+    """The median time for which one worker waits for another's value and uses it."""
+    sender, receiver, *_ = client.nthreads()
+    times = []
+    for _ in range(5):
+        made = client.submit(make, pure=False, workers=sender)
+        distributed.wait(made)
+        started = time.perf_counter()
+        distributed.wait(client.submit(use, made, workers=receiver))
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def unit_costs(jobs: ClusterJobs, model: AcousticModel) -> Unit:
+    n, dim = model.gmm.means.shape
+    model_bytes, sum_bytes = 4 * n * (2 * dim + 1), 8 * n * (2 * dim + 1)
+    model_hop = hop_seconds(jobs.client, lambda: b"1" * model_bytes, len)
+    sum_hop = hop_seconds(
+        jobs.client, lambda: tasks.Results([np.ones(sum_bytes // 8)]), lambda each: tasks.add(each, 0, each)
+    )
+    # Each worker has as many rows as in the large cluster, and the ballast is large enough to be relayed.
+    rows, started = jobs.keep(int, range(SHARDS * jobs.machines // WORKERS)), time.process_time()
+    for number in range(10):
+        jobs.total(lambda row, ballast: row, rows, ballast=bytes([number]) * 2**20)
+    scheduling = (time.process_time() - started) / 10 / jobs.machines
+    return Unit(
+        max(model_hop, model_bytes / LINK_BYTES_PER_SECOND), max(sum_hop, sum_bytes / LINK_BYTES_PER_SECOND), scheduling
+    )
 
 
 @click.command(help=__doc__)
@@ -123,25 +166,41 @@ def command(model_folder: Path, data: Path, counts: tuple[int, ...]) -> None:
                 f"{count} workers: {costs[-1]}; same model: {np.array_equal(found.gmm.means, expected.gmm.means)}"
             )
             if count == counts[-1]:
-                Timer((time.perf_counter() - started) / 2, workers[1].send_signal, [signal.SIGKILL]).start()
+                halfway, unit = (time.perf_counter() - started) / 2, unit_costs(jobs, model)
+                click.echo(unit)
+                Timer(halfway, workers[1].send_signal, [signal.SIGKILL]).start()
                 is_same = np.array_equal(one_pass(model, placed, jobs).gmm.means, expected.gmm.means)
                 click.echo(f"With one killed, {len(jobs.client.nthreads())} are left; same model: {is_same}")
-    extrapolate(counts, costs, work * HOURS * 360_000 / n_frames / WORKERS)
+    extrapolate(costs, unit, work * HOURS * 360_000 / n_frames / WORKERS)
 
 
-def extrapolate(counts: tuple[int, ...], costs: list[Cost], busy: float) -> None:
+def hops_of_a_sum() -> int:
+    """The longest chain of transfers in the fixed tree, if a worker takes part in one at a time."""
+    free, subtrees = [0] * WORKERS, []
+    for worker, rows in groupby(range(SHARDS), deal_terms(SHARDS, WORKERS).__getitem__):
+        subtrees += join_subtrees((Subtree(row, 1, (worker, 0)) for row in rows), lambda left, _: left)
+
+    def add(left: tuple[int, int], right: tuple[int, int]) -> tuple[int, int]:
+        free[left[0]] = free[right[0]] = 1 + max(left[1], right[1], free[left[0]], free[right[0]])
+        return left[0], free[left[0]]
+
+    return sum_subtrees(subtrees, add)[1]
+
+
+def extrapolate(costs: list[Cost], unit: Unit, busy: float) -> None:
     """Nothing is taken to overlap: models go down a tree, the workers work, sums come up, and the driver updates."""
-    table = Cost(*np.array(costs).T)
-    driver = np.polyval(np.polyfit(counts, table.driver_seconds, 1), [counts[-1], WORKERS]).max()
-    # Each byte costs the CPUs of its sender and its receiver, and the link's time.
-    byte = max(np.polyfit(table.worker_bytes, table.worker_seconds, 1)[0], 0) + 1 / LINK_BYTES_PER_SECOND
-    size, depth = table.driver_bytes.mean() / (2 * PASS.updates + 1), ceil(log2(WORKERS)) + 1
-    travel = (2 * PASS.updates + 1) * depth * size * byte
-    click.echo(
-        f"{HOURS} hours on {WORKERS} workers: each works {busy:.1f} s a pass, the driver {driver:.1f} s, and "
-        f"{size / 1e6:.0f} MB at {1e-9 / byte:.2f} GB/s travel for {travel:.1f} s. "
-        f"They are busy {busy / (busy + driver + travel):.0%} of the time."
-    )
+    down = RELAY_FAN_OUT * ceil(log(WORKERS * (RELAY_FAN_OUT - 1) + 1, RELAY_FAN_OUT) - 1)
+    waits = {
+        "the fullest worker": busy * (np.bincount(deal_terms(SHARDS, WORKERS)).max() * WORKERS / SHARDS - 1),
+        "the driver's updates and transfers": float(np.median([cost.driver_seconds for cost in costs])),
+        "scheduling": (PASS.updates + 1) * WORKERS * unit.scheduling,
+        f"models, in {down} hops": PASS.updates * down * unit.model_hop,
+        f"sums, in {hops_of_a_sum()} hops": PASS.updates * hops_of_a_sum() * unit.sum_hop,
+    }
+    click.echo(f"Extrapolated to {HOURS} hours on {WORKERS} workers, each works {busy:.1f} s a pass. They wait")
+    for cause, seconds in waits.items():
+        click.echo(f"  {seconds:.1f} s for {cause}")
+    click.echo(f"They are busy {busy / (busy + sum(waits.values())):.0%} of the time.")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,10 @@ class Gmm:
         """Add up rows that belong to Gaussians."""
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
+    def in_single_precision(self) -> "Gmm":
+        """As exact as the kernels need, and half as much to send to a cluster's workers."""
+        return Gmm(self.starts, *(each.astype(np.float32) for each in (self.weights, self.means, self.variances)))
+
     @cached_property
     def packed(self) -> PackedGmm:
         groups = -(-np.diff(self.starts) // GROUP)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from asrkit import __version__
 from asrkit.errors import AsrkitError
 from asrkit.interrupts import cleaning_up
-from asrkit.jobs.sums import Subtree, join_subtrees, sum_subtrees
+from asrkit.jobs.sums import Subtree, deal_terms, join_subtrees, sum_subtrees
 from asrkit.jobs.threads import Jobs, available_cores
 from asrkit.jobs.tls_errors import dask_setup
 from asrkit.progress import log
@@ -37,7 +36,7 @@ except ImportError as error:
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0  # For the last workers to start, and for any to return once all are gone.
-_RELAYED_BYTES = 1 << 20
+_RELAYED_BYTES, RELAY_FAN_OUT = 1 << 20, 3
 _RESUME = "Run the same command again to resume."
 DASK_SETTINGS = {
     "distributed.scheduler.work-stealing": False,  # A shard that moves loses the frames that it remembers.
@@ -62,12 +61,18 @@ class _Batch(NamedTuple):
     home: list[str]
 
 
+class _Broadcast(NamedTuple):
+    data: bytes
+    homes: list[list[str]]
+    copies: list[Any]
+
+
 class ClusterJobs(Jobs):
     """The workers of a Dask client. They must have this asrkit, and see its files under the same paths."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        self.bytes_sent = self.bytes_returned = 0  # By this process. Workers pass the rest among themselves.
+        self._last_broadcast = _Broadcast(b"", [], [])
         workers = client.nthreads()
         self.threads, self.machines = max(sum(workers.values()), 1), max(len(workers), 1)
 
@@ -75,7 +80,7 @@ class ClusterJobs(Jobs):
         rows = zip(*columns, strict=True)
         if any(isinstance(column, list) and column and isinstance(column[0], _Kept) for column in columns):
             batches = self._batches(rows)
-            futures = self._submit(tasks.fetch_rows, batches, function, shared)
+            futures = self._submit(tasks.run_rows, batches, function, shared)
             results: dict[int, T] = {}
             for batch, future in zip(batches, futures, strict=True):
                 results |= dict(zip(batch.rows, self._fetch(future), strict=True))
@@ -83,10 +88,10 @@ class ClusterJobs(Jobs):
             return
         # Other rows are dealt out in turn, a few at a time.
         homes = [[worker] for worker in sorted(self.client.nthreads())] or [[]]
-        calls = cycle(zip(self._broadcast((function, shared), homes), homes, strict=True))
+        copies = cycle(zip(self._broadcast(shared, homes), homes, strict=True))
         submitted = (
-            self._task(home, tasks.fetch_rows, call, self._pack({0: row}))
-            for row, (call, home) in zip(rows, calls, strict=False)
+            self._task(home, tasks.run_rows, held, cloudpickle.dumps((function, {0: row})))
+            for row, (held, home) in zip(rows, copies, strict=False)
         )
         waiting = deque(islice(submitted, 2 * self.threads))
         while waiting:
@@ -112,22 +117,24 @@ class ClusterJobs(Jobs):
             return _Kept(self._task(left.home, tasks.add, left.future, left.place, alone), 0, left.home)
 
         root = sum_subtrees(sorted(subtrees, key=lambda each: each.first), add)
-        return self._fetch(self._task(root.home, tasks.pack, root.future))[0]
+        return self._fetch(root.future)[0]
 
     def _batches(self, given: Iterable[tuple[Any, ...]]) -> list[_Batch]:
         """A row goes to the worker that holds its first kept value. Others go to the workers in even runs."""
         rows, workers = list(given), sorted(self.client.nthreads())
         anchors = [next((item.future for item in row if isinstance(item, _Kept)), None) for row in rows]
         holders = self.client.who_has(list(set(anchors) - {None})) if any(anchors) else {}
-        batches: dict[object, _Batch] = {}
+        batches, dealt = dict[object, _Batch](), deal_terms(len(rows), max(len(workers), 1))
         for number, (row, anchor) in enumerate(zip(rows, anchors, strict=True)):
-            home = list(holders.get(anchor.key, ())) if anchor else workers[number * len(workers) // len(rows) :]
+            home = list(holders.get(anchor.key, ())) if anchor else workers[dealt[number] :]
             batches.setdefault(anchor or tuple(home[:1]), _Batch({}, home[:1])).rows[number] = row
         return list(batches.values())
 
-    def _submit(self, task: Callable[..., Any], batches: list[_Batch], *call: Any) -> list[Any]:
+    def _submit(
+        self, task: Callable[..., Any], batches: list[_Batch], function: Callable[..., Any], shared: dict[str, Any]
+    ) -> list[Any]:
         futures = []
-        for batch, held in zip(batches, self._broadcast(call, [batch.home for batch in batches]), strict=True):
+        for batch, held in zip(batches, self._broadcast(shared, [batch.home for batch in batches]), strict=True):
             earlier: dict[Any, int] = {}
             rows = {
                 number: [
@@ -138,20 +145,23 @@ class ClusterJobs(Jobs):
                 ]
                 for number, row in batch.rows.items()
             }
-            futures.append(self._task(batch.home, task, held, self._pack(rows), *earlier))
+            futures.append(self._task(batch.home, task, held, cloudpickle.dumps((function, rows)), *earlier))
         return futures
 
     def _broadcast(self, value: Any, homes: list[list[str]]) -> list[Any]:
-        """A copy for each home. Workers pass a large one on, so that the number who have it doubles at each step.
+        """A copy for each home. Workers pass a large one on, down a tree. One that was just sent is still there.
 
         A task, unlike scattered data, is remembered by the scheduler, and is run again if its worker dies.
         """
-        data = self._pack(value)
+        data = cloudpickle.dumps(value)
+        if self._last_broadcast[:2] == (data, homes):
+            return self._last_broadcast.copies
         copies = [self._task(home, tasks.hold, data) for home in homes[:1]]
         if len(data) < _RELAYED_BYTES:
             return copies * len(homes)
         for number, home in enumerate(homes[1:], 1):
-            copies.append(self._task(home, tasks.hold, copies[number - (1 << number.bit_length() - 1)]))
+            copies.append(self._task(home, tasks.hold, copies[(number - 1) // RELAY_FAN_OUT]))
+        self._last_broadcast = _Broadcast(data, homes, copies)
         return copies
 
     def _task(self, home: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
@@ -159,15 +169,8 @@ class ClusterJobs(Jobs):
             function, *arguments, pure=False, workers=home or None, allow_other_workers=bool(home)
         )
 
-    def _pack(self, value: Any) -> bytes:
-        data = cloudpickle.dumps(value)
-        self.bytes_sent += len(data)
-        return data
-
     def _fetch(self, future: Any) -> list[Any]:
-        data = self._finish(future, fetch=True)
-        self.bytes_returned += len(data)
-        return pickle.loads(data)
+        return self._finish(future, fetch=True).values
 
     def _finish(self, future: Any, fetch: bool) -> Any:
         """Wait for a task, and raise what it raised."""
@@ -259,7 +262,7 @@ def open_cluster(where: str, count: int | None = None, shared: Path = Path()) ->
             if where == "local" or where in QUEUES:
                 count = count or available_cores()
                 cluster = stack.enter_context(_start_scheduler(where))
-                client = stack.enter_context(distributed.Client(cluster))
+                client = stack.enter_context(distributed.Client(cluster, direct_to_workers=True))
                 processes = _start_workers(where, count, cluster, shared, workers)
             else:
                 client = stack.enter_context(distributed.Client(where))

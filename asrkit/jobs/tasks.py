@@ -2,11 +2,9 @@
 
 import operator
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
-
-import cloudpickle
 
 from asrkit.jobs.sums import Subtree, join_subtrees
 from asrkit.jobs.threads import one_blas_thread
@@ -17,13 +15,6 @@ class Results:
 
     def __init__(self, values: list[Any]) -> None:
         self.values = values
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (cloudpickle.dumps(self.values),)
-
-
-def _unpack(data: bytes) -> Results:
-    return Results(pickle.loads(data))
 
 
 class Argument(NamedTuple):
@@ -37,26 +28,26 @@ _use_one_blas_thread = cache(one_blas_thread)
 
 
 @lru_cache(maxsize=2)
-def _load_call(data: bytes) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _load_shared(data: bytes) -> dict[str, Any]:
     return pickle.loads(data)
 
 
-def _calls(call: bytes, rows: bytes, earlier: tuple[Results, ...]) -> Iterator[Subtree]:
+def _calls(shared: bytes, batch: bytes, earlier: tuple[Results, ...]) -> Iterator[Subtree]:
     _use_one_blas_thread()
-    function, shared = _load_call(call)
-    for number, row in pickle.loads(rows).items():
+    (function, rows), keywords = pickle.loads(batch), _load_shared(shared)
+    for number, row in rows.items():
         arguments = (earlier[each.task].values[each.place] if isinstance(each, Argument) else each for each in row)
-        yield Subtree(number, 1, function(*arguments, **shared))
+        yield Subtree(number, 1, function(*arguments, **keywords))
 
 
-def run_rows(call: bytes, rows: bytes, *earlier: Results) -> Results:
-    """`call` holds a function with its shared arguments, and `rows` each row by its number."""
-    return Results([each.value for each in _calls(call, rows, earlier)])
+def run_rows(shared: bytes, batch: bytes, *earlier: Results) -> Results:
+    """`batch` holds a function and each row by its number, and `shared` the keyword arguments."""
+    return Results([each.value for each in _calls(shared, batch, earlier)])
 
 
-def sum_rows(call: bytes, rows: bytes, *earlier: Results) -> Results:
+def sum_rows(shared: bytes, batch: bytes, *earlier: Results) -> Results:
     """The same, added up as far as the rows make whole subtrees."""
-    return Results([each.value for each in join_subtrees(_calls(call, rows, earlier), operator.iadd)])
+    return Results([each.value for each in join_subtrees(_calls(shared, batch, earlier), operator.iadd)])
 
 
 def take(results: Results, place: int) -> Results:
@@ -67,14 +58,6 @@ def take(results: Results, place: int) -> Results:
 def add(left: Results, place: int, right: Results) -> Results:
     """Leaves its terms as they were, since Dask runs it again if its worker dies."""
     return Results([left.values[place] + right.values[0]])
-
-
-def pack(results: Results) -> bytes:
-    return cloudpickle.dumps(results.values)
-
-
-def fetch_rows(call: bytes, rows: bytes, *earlier: Results) -> bytes:
-    return pack(run_rows(call, rows, *earlier))
 
 
 def hold(data: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -130,9 +131,11 @@ def train(
             if alignments is None and config.anneal and has_loudness:
                 alignments = annealed_start(shards, model.phones, n_frames, jobs)
             given = alignments or jobs.keep(flat_start, shards, model=model, has_loudness=has_loudness)
-        assigned = jobs.keep(_assign, some, given, model=model, beam=config.beam)
         for update in range(1 if index < n_flat else config.updates):
-            stats = jobs.total(_accumulate, some, assigned, model=model)
+            scorer = replace(model, gmm=model.gmm.in_single_precision())
+            if update == 0:
+                assigned = jobs.keep(partial(_assign, beam=config.beam), some, given, model=scorer)
+            stats = jobs.total(_accumulate, some, assigned, model=scorer)
             frames = model.gmm.sum_by_pdf(stats.gmm.counts)
             if not frames.any() or not np.isfinite(stats.gmm.moments).all():
                 raise AsrkitError(

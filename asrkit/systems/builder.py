@@ -7,6 +7,7 @@ from asrkit.corpus.config import MAX_UNREDUCED_DIM, CorpusConfig
 from asrkit.corpus.features import FeatureStore
 from asrkit.corpus.speech import Speech, Subset, speech_of
 from asrkit.corpus.vocabulary import Vocabulary
+from asrkit.decode.decoder import DecodeConfig
 from asrkit.errors import AsrkitError
 from asrkit.features.front_end import FrontEnd
 from asrkit.features.mfcc import MfccConfig
@@ -144,7 +145,8 @@ class Builder:
         data = self.training_set(system)
         match refinement:
             case Mmi(config):
-                return trained_by_mmi(data, start, self.words(), system.decode, config)
+                decode = DecodeConfig(duration_weight=system.decode.duration_weight)
+                return trained_by_mmi(data, start, self.words(), decode, config)
             case Sat(config, per_speaker, train):
                 trained = adaptively_trained(data, start, train or system.train, config, self._tree_shape(system))
                 return trained._replace(by_utterance=not per_speaker)

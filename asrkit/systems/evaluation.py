@@ -126,7 +126,7 @@ class Evaluator:
         return self._mapped(found)
 
     def reweighted_error_rate(self, system: System, configs: list[DecodeConfig]) -> Callable[[DecodeConfig], float]:
-        """The error rate under any of these weights, from the lattices of one search by a plain system."""
+        """The error rate under any of these weights, from the lattices of one search."""
         model, speech = self._model(system), self.speech(system)
         step = decode_reweighted(self.builder.space, self.name, model, speech, self.search_config(system), configs)
 

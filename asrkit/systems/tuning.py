@@ -1,11 +1,9 @@
 """Settling what a system leaves open, on development models that never heard the development speakers."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec import structs
 
 from asrkit.corpus.config import CorpusConfig
@@ -19,16 +17,14 @@ from asrkit.model.train import TrainConfig
 from asrkit.systems.builder import Builder
 from asrkit.systems.evaluation import Evaluator
 from asrkit.systems.system import Alternative, AverageWith, Mmi, Sat, System
+from asrkit.systems.weights import ErrorRate, weights_by_lattices, weights_by_search
 from asrkit.training.training_set import Workspace
 from asrkit.transforms.methods import Hlda, Integration
 
 _FRAMES_FOR_DOUBLE_MIXTURES = 10_000_000
-_LM_WEIGHTS = (3.0, 4.5, 6.5, 9.0, 12.0, 16.0, 21.0, 28.0)
-_PENALTIES = (-1.25, 1.25)  # In LM weights.
 _SPEAKERS_TO_CHOOSE = 3
-_MANY_WORDS, _LATTICE_ROUNDS = 1000, 3
+_MANY_WORDS = 1000
 _MAX_LATTICE_FRAMES = 4000  # Making a lattice takes up to 0.2 MB for each.
-_PENALTY_GAIN = 0.97  # A penalty must leave at most this share of the errors.
 
 
 class TunedSystem(NamedTuple):
@@ -114,9 +110,14 @@ class Tuner:
         return replace(system, tree=tree, train=scaled(system.train), refinements=refinements)
 
     def tune(self, system: System) -> TunedSystem:
-        """Choose the weights, then among the alternatives, then each refinement's open settings, in that order."""
+        """Choose the weights, then among the alternatives, then each refinement's open settings.
+
+        MMI changes the scale of the scores, so with it the weights wait until it is done.
+        """
         system = self.sized(system)
-        chosen = self._with_weights(system.unrefined())
+        chosen = system.unrefined()
+        if not any(isinstance(each, Mmi) for each in system.refinements):
+            chosen = self._with_weights(chosen)
         details: dict[str, Any] = {}
         # What suits one or two speakers and their microphones says little about the next.
         can_choose = len(self.dev.subset.speakers) >= _SPEAKERS_TO_CHOOSE
@@ -140,6 +141,8 @@ class Tuner:
             elif isinstance(refinement, AverageWith):
                 refinement = AverageWith(self.tune(refinement.other).system)
             chosen = replace(chosen, refinements=(*chosen.refinements, refinement))
+            if isinstance(refinement, Mmi):
+                chosen = self._with_weights(chosen)
         return TunedSystem(chosen, details)
 
     def _clearly_better(self, first: System, second: System) -> bool:
@@ -167,46 +170,12 @@ class Tuner:
                 break
             judged = judged.align_from
 
+        def reweighted(searched: DecodeConfig, others: list[DecodeConfig]) -> ErrorRate:
+            return self.dev.reweighted_error_rate(self._searching(judged, searched), others)
+
         is_large = len(self.dev.language().grammar.ngram.words) > _MANY_WORDS
-        if not is_large or any(clip.n_frames > _MAX_LATTICE_FRAMES for clip in self.dev.speech(judged).clips):
-            return self._searching(
-                system, _climb(start, lambda each: self.dev.error_rate(self._searching(judged, each)))
-            )
-        # A large search is run once, and its lattices reweighted. They hold too little for weights far from its own.
-        for _ in range(_LATTICE_ROUNDS):
-            chosen = _climb(start, self.dev.reweighted_error_rate(self._searching(judged, start), _weights_near(start)))
-            if abs(_weight_index(chosen) - _weight_index(start)) <= 1:
-                break
-            start = structs.replace(start, lm_weight=chosen.lm_weight)
+        if is_large and all(clip.n_frames <= _MAX_LATTICE_FRAMES for clip in self.dev.speech(judged).clips):
+            chosen = weights_by_lattices(start, reweighted)
+        else:
+            chosen = weights_by_search(start, lambda each: self.dev.error_rate(self._searching(judged, each)))
         return self._searching(system, chosen)
-
-
-def _weight_index(config: DecodeConfig) -> int:
-    return int(np.abs(np.array(_LM_WEIGHTS) - config.lm_weight).argmin())
-
-
-def _penalised(config: DecodeConfig) -> list[DecodeConfig]:
-    return [structs.replace(config, word_penalty=config.word_penalty + each * config.lm_weight) for each in _PENALTIES]
-
-
-def _weights_near(start: DecodeConfig) -> list[DecodeConfig]:
-    """All that `_climb` may ask about."""
-    plain = [structs.replace(start, lm_weight=weight) for weight in _LM_WEIGHTS]
-    return [*plain, *(each for config in plain for each in _penalised(config))]
-
-
-def _climb(start: DecodeConfig, error_rate: Callable[[DecodeConfig], float]) -> DecodeConfig:
-    """Find the best LM weight, and then try a word penalty."""
-
-    def smoothed(index: int) -> float:
-        # A few hundred words make a ragged curve, whose lowest point is luck unless its neighbours agree.
-        around = np.clip([index - 1, index, index, index + 1], 0, len(_LM_WEIGHTS) - 1)
-        return sum(error_rate(structs.replace(start, lm_weight=_LM_WEIGHTS[n])) for n in around)
-
-    index = _weight_index(start)
-    for step in (-1, 1):
-        while 0 <= index + step < len(_LM_WEIGHTS) and smoothed(index + step) < smoothed(index):
-            index += step
-    chosen = structs.replace(start, lm_weight=_LM_WEIGHTS[index])
-    penalised = min(_penalised(chosen), key=error_rate)
-    return penalised if error_rate(penalised) < _PENALTY_GAIN * error_rate(chosen) else chosen

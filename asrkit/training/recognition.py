@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -20,7 +21,7 @@ from asrkit.lang.lexicon import Lexicon, read_lexicon
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, Shard, make_shards
 from asrkit.progress import progress
-from asrkit.recognizer import Recognizer, recognise_shard
+from asrkit.recognizer import Recognizer, adapt_to_hypotheses, recognise_shard
 from asrkit.training.frame_adaptation import load_adaptation
 from asrkit.training.grammars import Language
 from asrkit.training.pronunciations import with_learnt_probabilities
@@ -81,11 +82,15 @@ def shard_hypotheses(
     return dict(zip((clip.id for clip in shard.clips), words, strict=True))
 
 
+def _parts(recognizer: Recognizer) -> dict[str, Any]:
+    """What a worker needs of it."""
+    return {"model": recognizer.model, "adaptation": recognizer.adaptation, "decoder": recognizer.decoder}
+
+
 def recognise(recognizer: Recognizer, clips: Sequence[Clip], config: DecodeConfig, jobs: Jobs) -> Transcripts:
     """Each clip's words."""
     shards = blind_shards(clips)
-    system = {"model": recognizer.model, "adaptation": recognizer.adaptation, "decoder": recognizer.decoder}
-    results = progress(jobs.map(shard_hypotheses, shards, config=config, **system), "decoding", len(shards))
+    results = progress(jobs.map(shard_hypotheses, shards, config=config, **_parts(recognizer)), "decoding", len(shards))
     return {key: words for result in results for key, words in result.items()}
 
 
@@ -107,8 +112,14 @@ def decode_speech(
 
 
 def _reweighted_hypotheses(
-    shard: Shard, model: AcousticModel, decoder: Decoder, config: DecodeConfig, others: Sequence[DecodeConfig]
+    shard: Shard,
+    model: AcousticModel,
+    adaptation: FrameAdaptation | None,
+    decoder: Decoder,
+    config: DecodeConfig,
+    others: Sequence[DecodeConfig],
 ) -> list[Transcripts]:
+    shard, model = adapt_to_hypotheses(shard, model, decoder, config, adaptation)
     lattices: list[WordLattice] = []
     wide = structs.replace(config, lattice_beam=config.beam / 2)
     decoder.search(model, shard.frames(model.pipeline), shard.bounds, wide, lattices)
@@ -138,12 +149,12 @@ def decode_reweighted(
 
     def make(folder: Path) -> None:
         recognizer, shards = model.load(), blind_shards(speech.clips)
-        system = {"model": recognizer.model, "decoder": recognizer.decoder, "config": config, "others": others}
-        results = progress(space.jobs.map(_reweighted_hypotheses, shards, **system), "decoding", len(shards))
+        found = space.jobs.map(_reweighted_hypotheses, shards, config=config, others=others, **_parts(recognizer))
+        results = progress(found, "decoding", len(shards))
         for number, parts in enumerate(zip(*results, strict=True)):
             write_text(folder / f"{number}.txt", format_transcripts(ChainMap(*parts), "\t"))
 
-    label = f"weights-{name}/{model.trained.name}@{config.lm_weight:g}"
+    label = f"weights-{name}/{model.trained.name}@{config.lm_weight:g},{config.word_penalty:g}"
     return space.step(label, [model.key, speech.audio_key, config, others], make)
 
 
