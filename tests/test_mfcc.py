@@ -133,3 +133,13 @@ def test_python_speech_features_gets_an_fft_that_holds_the_frame():
 def test_impossible_settings_are_refused(settings, warp, message):
     with pytest.raises(AsrkitError, match=message):
         compute_mfcc(np.ones(1000), MfccConfig(**settings), warp)
+
+
+def test_an_utterances_features_do_not_depend_on_its_batch():
+    rng = np.random.default_rng(0)
+    lengths = [0, 399, 400, 559, 560, 16_001, 600_000, 0, 300_000, 300_000, 300_000, 8000, 10]
+    batch = [rng.normal(0, 300, length).astype(np.float32) for length in lengths]
+    batch[5][:4000] = 0
+    for config in (MfccConfig(), MfccConfig(use_energy=True, sample_rate=22050)):
+        for samples, found in zip(batch, config.compute_batch(batch), strict=True):
+            np.testing.assert_array_equal(found, config.compute(samples))

@@ -1,6 +1,7 @@
 """A set's features as Kaldi archives."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from asrkit.data.datadir import Utterance
 from asrkit.errors import AsrkitError
 from asrkit.io.archives import write_archive
 from asrkit.io.files import write_text
+
+_COUNTED_VALUES = 1 << 15  # Short utterances are counted together, which takes fewer calls.
 
 
 class Archive(NamedTuple):
@@ -54,19 +57,30 @@ def write_features(utterances: Sequence[Utterance], matrices: Iterable[np.ndarra
     moments: dict[str, np.ndarray] = {}
     dim = 0
 
+    def count(speaker: str, waiting: list[np.ndarray]) -> None:
+        values = np.concatenate(waiting, dtype=np.float64)
+        own, ones = moments.setdefault(speaker, np.zeros((2, dim + 1))), np.ones(len(values))
+        own[0, :dim] += ones @ values
+        own[1, :dim] += ones @ (values * values)
+        own[0, dim] += len(values)
+
     def counted() -> Iterator[tuple[str, np.ndarray]]:
         nonlocal dim
-        for utterance, matrix in zip(utterances, matrices, strict=True):
-            lengths.append(len(matrix))
-            if len(matrix):
-                dim = dim or matrix.shape[1]
-                _check_width(utterance, matrix.shape[1], dim)
-                values, ones = matrix.astype(np.float64), np.ones(len(matrix))
-                own = moments.setdefault(utterance.speaker, np.zeros((2, dim + 1)))
-                own[0, :dim] += ones @ values
-                own[1, :dim] += ones @ (values * values)
-                own[0, dim] += len(matrix)
-            yield utterance.id, matrix
+        for speaker, pairs in groupby(zip(utterances, matrices, strict=True), lambda pair: pair[0].speaker):
+            waiting, size = [], 0
+            for utterance, matrix in pairs:
+                lengths.append(len(matrix))
+                if len(matrix):
+                    dim = dim or matrix.shape[1]
+                    _check_width(utterance, matrix.shape[1], dim)
+                    waiting.append(matrix)
+                    size += matrix.size
+                if size > _COUNTED_VALUES:
+                    count(speaker, waiting)
+                    waiting, size = [], 0
+                yield utterance.id, matrix
+            if waiting:
+                count(speaker, waiting)
 
     offsets = write_archive(path, counted())
     return Archive(path.name, dim, lengths, offsets, moments)

@@ -69,6 +69,20 @@ def filter_energies(samples: np.ndarray, plan: Plan, filters: np.ndarray, spans:
 
 
 @_kernel
+def cosine_transform(logs: np.ndarray, basis: np.ndarray, cepstra: np.ndarray) -> None:
+    """Write `logs.T @ basis`. Unlike BLAS, it rounds a frame alike whatever its neighbours."""
+    total = np.empty(len(cepstra), np.float32)
+    for order in range(basis.shape[1]):
+        total[:] = 0
+        for index in range(len(logs)):
+            weight, row = basis[index, order], logs[index]
+            for frame in range(len(total)):
+                total[frame] += weight * row[frame]
+        for frame in range(len(total)):
+            cepstra[frame, order] = total[frame]
+
+
+@_kernel
 def _transpose(samples: np.ndarray, shift: int, tile: np.ndarray) -> None:
     """Lay samples out so that those one frame apart are neighbours."""
     columns = tile.reshape(shift, -1)

@@ -1,6 +1,6 @@
 """Mel-frequency cepstra, equal to those of Kaldi's `compute-mfcc-feats --dither=0`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -18,6 +18,7 @@ WARP_LOW, WARP_HIGH_MARGIN = 100, 500  # Kaldi's --vtln-low and --vtln-high, in 
 ENERGY_FLOOR = np.finfo(np.float32).eps
 QUIET_SHARE = 0.1
 BLOCK_FRAMES = 1024  # Keeps the work in cache, and memory flat.
+_JOINED_SAMPLES = 1 << 19
 
 
 class MfccConfig(Config, FrontEnd, frozen=True):
@@ -93,6 +94,19 @@ class MfccConfig(Config, FrontEnd, frozen=True):
     def compute(self, samples: np.ndarray, warp: float = 1.0) -> np.ndarray:
         return fill_digital_silence(compute_mfcc(samples, self, warp), self)
 
+    def compute_batch(self, batch: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Short utterances are laid end to end, as threads would otherwise spend their time waiting for Python."""
+        if self.backend != "kaldi" or type(self) is not MfccConfig:  # A subclass may have its own `compute`.
+            return super().compute_batch(batch)
+        found = []
+        for samples, rows in _joined(batch, self):
+            cepstra = self._checked(compute_mfcc(samples, self), len(samples))
+            found += [fill_digital_silence(cepstra[own], self) for own in rows]
+        return found
+
+    def count_frames(self, n_samples: int) -> int:
+        return max(0, 1 + (n_samples - self.length_samples) // self.shift_samples)
+
     def warped(self, factor: float) -> FrontEnd | None:
         return _WarpedMfcc(self, factor) if self.backend == "kaldi" else None
 
@@ -112,6 +126,25 @@ class _WarpedMfcc(FrontEnd):
 DEFAULT_MFCC = MfccConfig()
 
 
+def _joined(batch: Iterable[np.ndarray], config: MfccConfig) -> Iterator[tuple[np.ndarray, list[slice]]]:
+    """Signals in which each utterance starts a frame, and the frames that lie wholly within each."""
+    shift, padding = config.shift_samples, np.zeros(config.shift_samples, np.float32)
+    pieces, rows, first = list[np.ndarray](), list[slice](), 0
+    for samples in batch:
+        if len(samples) > _JOINED_SAMPLES or first * shift > _JOINED_SAMPLES:
+            if rows:
+                yield np.concatenate(pieces), rows
+            pieces, rows, first = [], [], 0
+        if len(samples) > _JOINED_SAMPLES:
+            yield samples, [slice(None)]
+            continue
+        pieces += [samples, padding[: -len(samples) % shift]]
+        rows.append(slice(first, first + config.count_frames(len(samples))))
+        first += -(-len(samples) // shift)
+    if rows:
+        yield np.concatenate(pieces), rows
+
+
 def compute_mfcc(samples: np.ndarray, config: MfccConfig = DEFAULT_MFCC, warp: float = 1.0) -> np.ndarray:
     """Turn samples (n,) in the int16 range into float32 (frames, num_ceps). `warp` is Kaldi's `--vtln-warp`."""
     return compute_warped_mfccs(samples, config, [warp])[0]
@@ -124,17 +157,19 @@ def compute_warped_mfccs(samples: np.ndarray, config: MfccConfig, warps: Sequenc
         raise AsrkitError(f"Samples have shape {samples.shape}. Pass one channel, of shape (n,).")
     if config.backend == "python_speech_features":
         return [_python_speech_features(samples, config, warp) for warp in warps]
-    from asrkit.features.filterbank import filter_energies, make_plan  # Loads numba, which settings have no need of.
+    # It loads numba, which settings have no need of.
+    from asrkit.features.filterbank import cosine_transform, filter_energies, make_plan
 
     length, shift = config.length_samples, config.shift_samples
     plan, bank = make_plan(length, shift, config.fft_size, config.window), _filter_bank(config, tuple(warps))
-    count = max(0, 1 + (len(samples) - length) // shift)
+    count = config.count_frames(len(samples))
     cepstra = np.empty((len(warps), count, config.num_ceps), np.float32)
     for first in range(0, count, BLOCK_FRAMES):
         rows = slice(first, first + BLOCK_FRAMES)
         block = samples[first * shift : (first + BLOCK_FRAMES - 1) * shift + length]
         logs = np.log(np.maximum(filter_energies(block, plan, *bank), ENERGY_FLOOR))
-        np.matmul(logs.reshape(len(warps), config.num_mel_bins, -1).mT, _liftered_dct(config), out=cepstra[:, rows])
+        for own, out in zip(np.split(logs, len(warps)), cepstra, strict=True):
+            cosine_transform(own, _liftered_dct(config), out[rows])
         if config.use_energy:
             energies = sliding_window_view(block, length)[::shift].var(axis=1) * length
             cepstra[:, rows, 0] = np.log(np.maximum(energies, ENERGY_FLOOR))

@@ -29,14 +29,14 @@ _ROW_TOLERANCE = 3
 def write_archive(path: Path, items: Iterable[tuple[str, np.ndarray]]) -> list[int]:
     """Write matrices, float vectors or integer vectors as a binary archive. Returns each entry's scp offset."""
     offsets: dict[str, int] = {}
+    position = 0  # Asking the stream would take a system call for each entry.
     with atomic_write(Path(path)) as stream:
         for key, array in items:
             with _at(f"{path}: key {key!r}"):
                 if not objects.is_valid_key(key) or key in offsets:
                     raise AsrkitError("keys must be distinct and not empty, with no space or control character.")
-                stream.write(key.encode() + b" ")
-                offsets[key] = stream.tell()
-                _write_array(stream, np.asarray(array))
+                offsets[key] = position + stream.write(key.encode() + b" ")
+                position = offsets[key] + _write_array(stream, np.asarray(array))
     return list(offsets.values())
 
 
@@ -114,8 +114,9 @@ def _at(place: object) -> Iterator[None]:
         raise AsrkitError(f"{place}: {error}") from None
 
 
-def _write_array(stream: IO[bytes], array: np.ndarray) -> None:
-    import kaldiio
+def _write_array(stream: IO[bytes], array: np.ndarray) -> int:
+    """Returns the number of bytes."""
+    from kaldiio.matio import write_array
 
     if array.ndim not in (1, 2) or array.dtype.kind not in "fiu":
         raise AsrkitError(f"cannot store {array.dtype} of shape {array.shape}. Give a matrix or vector of numbers.")
@@ -125,11 +126,10 @@ def _write_array(stream: IO[bytes], array: np.ndarray) -> None:
         cells["size"], cells["value"] = 4, np.append(len(array), array)
         if (cells["value"][1:] != array).any():
             raise AsrkitError("a value does not fit Kaldi's 32-bit integers. Number the labels from 0.")
-        stream.write(objects.BINARY_MARK + cells.tobytes())
-        return
+        return stream.write(objects.BINARY_MARK + cells.tobytes())
     _check_finite(array)
     array = np.asarray(array, np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64)
-    kaldiio.save_mat(stream, array if array.size else array.reshape((0,) * array.ndim))
+    return write_array(stream, array if array.size else array.reshape((0,) * array.ndim))
 
 
 def _check_finite(array: np.ndarray) -> None:
