@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import decoding
 from kaldi import JOBS, Kaldi
 from measure import ASRKIT, ROOT, Usage, fastest, measure, side_by_side, versus
 
-from asrkit.data.datadir import read_data_dir, read_table, write_data_dir
+from asrkit.data.datadir import read_data_dir, write_data_dir
 from asrkit.io.files import write_text
 from asrkit.lang.arpa import write_arpa
 from asrkit.lang.lexicon import format_lexicon, read_lexicon
@@ -21,7 +22,6 @@ from asrkit.scoring import score
 
 Row = dict[str, Any]
 VOCABULARY = 5000
-BEAMS = (95, 110, 125, 140, 170, 200)  # Kaldi's are a tenth of these, as its scores are.
 DELTAS = "apply-cmvn --utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp scp:{} ark:- | add-deltas ark:- ark:-"
 
 
@@ -159,38 +159,8 @@ class Comparison:
             yield self.row(action, self.step(action)[0], theirs)
 
     def decoding(self) -> Iterator[Row]:
-        """One model, exported. Each side takes its narrowest beam that is within 2% of the fewest errors."""
         self._train("tri-lda-mllt")
-        model = self.work / "out" / "tri-lda-mllt"
-        self.kaldi.run(
-            "exported",
-            f"{' '.join(ASRKIT)} export {model} exported; utils/mkgraph.sh exported/lang exported exported/graph; "
-            f"exported/decode.sh --features-only {self.data / 'test'} exported_test; "
-            f"utils/split_data.sh exported_test/data {JOBS}",
-        )
-        part, scale = f"exported_test/data/split{JOBS}/JOB", 40 / 39 / 10
-        ours, theirs = [], []
-        for beam in BEAMS:
-            ours.append(self.step("decode", model, beam, repeats=1))
-            usage = self.in_parallel(
-                f"search-{beam}",
-                f"apply-cmvn scp:{part}/cmvn.scp scp:{part}/feats.scp ark:- | splice-feats ark:- ark:- | "
-                "transform-feats exported/final.mat ark:- ark:- | "
-                "gmm-decode-faster --acoustic-scale=0.1 --max-active=3000 "
-                f"--beam={beam * scale} exported/final.mdl exported/graph/HCLG.fst ark:- ark,t:heard.{beam}.JOB",
-            )
-            words = {number: word for word, number in read_table(self.kaldi.folder / "exported/lang/words.txt").items()}
-            tables = (read_table(path) for path in self.kaldi.folder.glob(f"heard.{beam}.*"))
-            heard = {key: [words[number] for number in line.split()] for table in tables for key, line in table.items()}
-            theirs.append((usage, score(self.references, heard).errors))
-        allowed = 1.02 * max(min(errors for _, errors in side) for side in (ours, theirs))
-        (ours_usage, errors), (their_usage, their_errors) = (
-            min(run for run in side if run[1] <= allowed) for side in (ours, theirs)
-        )
-        sweep = [[(round(usage.seconds, 2), errors) for usage, errors in side] for side in (ours, theirs)]
-        yield self.row(
-            "decoding", ours_usage, their_usage, wer=self.rate(errors), peer_wer=self.rate(their_errors), sweep=sweep
-        )
+        return decoding.compare(self.work / "out" / "tri-lda-mllt", self.data / "test", self.kaldi)
 
     def kaldi_recipe(self) -> Usage:
         """Kaldi's three systems, from audio to error rates."""

@@ -224,8 +224,10 @@ class Peer:
 
     def plain(self, kind: str) -> System:
         """At the size that is best for LDA+MLLT."""
-        best = min((System("lda-mllt", size, sizing=True) for size in self.sizes), key=self.dev_errors)
-        return System(kind, best.size, by_speaker=kind == "sat")
+        size = self.sizes[0]
+        if len(self.sizes) > 1:
+            size = min(self.sizes, key=lambda size: self.dev_errors(System("lda-mllt", size, sizing=True)))
+        return System(kind, size, by_speaker=kind == "sat")
 
     def best(self, by_speaker: bool, mmi: bool = True) -> System:
         system = self.plain("sat")

@@ -9,7 +9,6 @@ import json
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from asrkit.adapt.fmllr import FmllrConfig, FmllrPrior
 from asrkit.adapt.frames import FrameAdaptation, adapt_shard
@@ -75,11 +74,10 @@ def fmllr(experiment: Experiment, out: Path) -> None:
     save_arrays(out / "fmllr.npz", 1, {f"shard{n}": shard.transforms.matrices for n, shard in enumerate(adapted)})
 
 
-def decode(experiment: Experiment, out: Path, model: str, beam: str = "") -> int:
+def decode(experiment: Experiment, out: Path, model: str) -> int:
     """The errors on the test set."""
     recognizer, clips = Recognizer.load(Path(model)), experiment.test.speech(experiment.base()).clips
-    config = replace(recognizer.decode, beam=float(beam or recognizer.decode.beam))
-    hypotheses = recognise(recognizer, clips, config, experiment.space.jobs)
+    hypotheses = recognise(recognizer, clips, recognizer.decode, experiment.space.jobs)
     return sum(count_errors(clip.words, hypotheses[clip.id]) for clip in clips)
 
 
