@@ -14,8 +14,8 @@ from asrkit.hmm.durations import Durations
 from asrkit.hmm.networks import SILENCE_COST, word_units
 from asrkit.hmm.search import search
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
-from asrkit.model.acoustic import combine
-from asrkit.model.align import REFERENCE_DIM, align_shard
+from asrkit.model.acoustic import REFERENCE_DIM, combine
+from asrkit.model.align import align_shard
 from asrkit.model.shards import Clip, Shard
 from asrkit.tree.build import TreeStats, build_tree
 from asrkit.tree.tree import INSIDE

@@ -10,7 +10,6 @@ from asrkit.hmm.alignment import phone_bounds
 from asrkit.hmm.graph import Graph
 from asrkit.hmm.lattice import WordLattice
 from asrkit.model.acoustic import AcousticModel
-from asrkit.model.align import REFERENCE_DIM
 from asrkit.tree.tree import LABELS_PER_PHONE, STATES
 
 _ACOUSTIC_SCALE = 0.1  # Frames are far from independent, so unscaled scores would make every word look certain.
@@ -63,7 +62,7 @@ def confidences(
     A confidence is the probability that the grammar allows what was said, times the posterior of the grammar's paths on
     which the same word ends within half its length of its end.
     """
-    arcs, posteriors = lattice.arcs, lattice.posteriors(_ACOUSTIC_SCALE * REFERENCE_DIM / model.scored_dim)
+    arcs, posteriors = lattice.arcs, lattice.posteriors(_ACOUSTIC_SCALE / model.score_scale)
     free, runs = free_phones(frames, model, competitor.loop), lattice.runs_of(path)
     labels, pdfs = (np.repeat(runs[name], runs["length"]) for name in ("label", "pdf"))
     fits = (frame_scores(model.acoustics, frames, pdfs) - free.scores) / competitor.separation

@@ -19,7 +19,7 @@ from asrkit.lang.automaton import NO_NGRAM, Automaton, automaton_of
 from asrkit.lang.lexicon import Lexicon
 from asrkit.lang.ngram import NGramModel
 from asrkit.model.acoustic import AcousticModel
-from asrkit.model.align import REFERENCE_DIM, Alignment
+from asrkit.model.align import Alignment
 from asrkit.model.shards import Shard
 
 MAX_VOCABULARY = 250_000
@@ -44,10 +44,10 @@ class DecodeConfig(Config, frozen=True):
 
     def posterior_scale(self, model: AcousticModel) -> float:
         """What makes path scores into log probabilities: the grammar's then count once."""
-        return REFERENCE_DIM / model.scored_dim / max(self.lm_weight, _LEAST_DIVISOR)
+        return 1 / model.score_scale / max(self.lm_weight, _LEAST_DIVISOR)
 
     def options(self, model: AcousticModel) -> SearchOptions:
-        scale = model.scored_dim / REFERENCE_DIM
+        scale = model.score_scale
         return SearchOptions(
             beam=self.beam * scale,
             max_active=self.max_active,

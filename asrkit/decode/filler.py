@@ -12,7 +12,7 @@ from asrkit.hmm.graph import Graph, expand
 from asrkit.hmm.networks import NO_WORD, SILENCE_COST, PhoneNetwork
 from asrkit.hmm.search import search
 from asrkit.model.acoustic import AcousticModel
-from asrkit.model.align import REFERENCE_DIM, align_options
+from asrkit.model.align import align_options
 from asrkit.tree.tree import INSIDE, LABELS_PER_PHONE, LEAF, POSITIONS, STATES, Tree
 
 # Log-likelihoods, stated for 39 dimensions
@@ -65,7 +65,7 @@ def acoustics_with_filler(model: AcousticModel, free: FreePhones, frame_cost: fl
 
     Its first and last states take one frame each, and charge for a stretch's edges, least in a pause.
     """
-    scale, acoustics = model.scored_dim / REFERENCE_DIM, model.acoustics
+    scale, acoustics = model.score_scale, model.acoustics
     middle = free.scores - scale * frame_cost * np.where(free.is_speech, 1, _PAUSE_SHARE)
     in_speech = free.is_speech.copy()
     in_speech[[0, -1]] = False

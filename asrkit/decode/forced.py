@@ -13,7 +13,7 @@ from asrkit.hmm.graph import Graph
 from asrkit.hmm.networks import transcript_network
 from asrkit.hmm.search import search
 from asrkit.model.acoustic import AcousticModel
-from asrkit.model.align import REFERENCE_DIM, Alignment, align_options
+from asrkit.model.align import Alignment, align_options
 from asrkit.model.shards import Shard
 from asrkit.tree.tree import LABELS_PER_PHONE
 
@@ -87,7 +87,7 @@ def _align_clip(frames: np.ndarray, model: AcousticModel, graph: Graph, loop: Gr
             continue
         is_filler = graph.pdf[paths.nodes] >= model.tree.n_pdfs
         labels, pdfs = np.where(is_filler, -1, graph.label[paths.nodes]), np.where(is_filler, 0, graph.pdf[paths.nodes])
-        fits = (frame_scores(model.acoustics, frames, pdfs) - free.scores) * REFERENCE_DIM / model.scored_dim
+        fits = (frame_scores(model.acoustics, frames, pdfs) - free.scores) / model.score_scale
         fits[is_filler] = 0
         is_speech = free.is_speech | (labels >= LABELS_PER_PHONE)
         n_transcribed = max(int(np.sum(is_speech & ~is_filler)), 1)

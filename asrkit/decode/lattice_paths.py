@@ -1,6 +1,7 @@
 """Choosing among a word lattice's paths: the best, the best few, or the one with the least expected error."""
 
 import heapq
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,6 +20,10 @@ def best_path(lattice: WordLattice, scores: np.ndarray) -> np.ndarray:
         path.append(firsts[node] + arrivals[firsts[node] : firsts[node + 1]].argmax())
         node = arcs["source"][path[-1]]
     return arcs[path[::-1]]
+
+
+def words_on(path: np.ndarray, vocabulary: Sequence[str]) -> list[str]:
+    return [vocabulary[word] for word in path["word"] if word >= 0]
 
 
 def least_risk_path(lattice: WordLattice, acoustic_scale: float) -> np.ndarray:

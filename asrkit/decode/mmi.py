@@ -16,7 +16,7 @@ from asrkit.hmm.alignment import phone_bounds
 from asrkit.hmm.lattice import WordLattice, in_series
 from asrkit.io.files import load_arrays, save_arrays
 from asrkit.model.acoustic import FORMAT_VERSION, AcousticModel
-from asrkit.model.align import REFERENCE_DIM, align_shard
+from asrkit.model.align import align_shard
 from asrkit.model.shards import Shard
 from asrkit.tree.tree import BEGIN, LABELS_PER_PHONE, POSITIONS, SINGLE, STATES
 
@@ -37,7 +37,7 @@ class MmiConfig(Config, frozen=True):
     max_active: Annotated[int, Meta(ge=10, description="About the most tokens in a frame of that search.")] = 500
 
     def scale(self, model: AcousticModel) -> float:
-        return self.acoustic_scale * REFERENCE_DIM / model.scored_dim
+        return self.acoustic_scale / model.score_scale
 
 
 class MmiLattices(NamedTuple):

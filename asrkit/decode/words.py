@@ -8,7 +8,7 @@ import numpy as np
 
 from asrkit.decode.confidence import Competitor, Token, confidences
 from asrkit.decode.decoder import DecodeConfig, Decoder
-from asrkit.decode.lattice_paths import best_path, least_risk_path
+from asrkit.decode.lattice_paths import best_path, least_risk_path, words_on
 from asrkit.decode.rescoring import Rescorer
 from asrkit.hmm.alignment import word_spans
 from asrkit.hmm.lattice import WordLattice
@@ -53,7 +53,7 @@ def decode_words(
         return Heard([], None)
     scale = config.posterior_scale(model)
     path = least_risk_path(lattice, scale) if extras.mbr else best_path(lattice, lattice.arcs["score"])
-    runs, phrases = lattice.runs_of(path), [words[word] for word in path["word"] if word >= 0]
+    runs, phrases = lattice.runs_of(path), words_on(path, words)
     sureness: Sequence[float | None] = [None] * len(phrases)
     if competitor:
         sureness = confidences(frames, model, competitor, lattice, path) if is_complete else [0.0] * len(phrases)

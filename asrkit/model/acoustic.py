@@ -17,6 +17,7 @@ from asrkit.io.files import load_arrays, save_arrays
 from asrkit.tree.tree import LEAF, POSITION, POSITIONS, STATES, Tree
 
 FORMAT_VERSION = 1
+REFERENCE_DIM = 39  # Beams and weights are stated for this many dimensions.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,9 @@ class AcousticModel:
         return cls(tuple(phones), pipeline, tree, Gmm.flat(tree.n_pdfs, pipeline.dim), np.full(tree.n_pdfs, 0.75))
 
     @property
-    def scored_dim(self) -> float:
-        """The dimensions behind a frame's score, to which beams and language-model weights are proportional."""
-        return self.pipeline.dim / max(len(self.streams), 1)
+    def score_scale(self) -> float:
+        """What beams and weights are multiplied by, as a frame's score grows with the dimensions behind it."""
+        return self.pipeline.dim / max(len(self.streams), 1) / REFERENCE_DIM
 
     @cached_property
     def acoustics(self) -> Acoustics:

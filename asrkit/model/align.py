@@ -12,7 +12,6 @@ from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Shard, read_coefficients
 from asrkit.tree.tree import LABELS_PER_PHONE, Tree
 
-REFERENCE_DIM = 39  # Beams and weights are stated for this many dimensions.
 _GRAPH_WEIGHT = 5.0  # Of the costs of silence and of pronunciations.
 _MAX_ACTIVE = 3000
 _EDGE_FRAMES = 8
@@ -34,7 +33,7 @@ class Alignment(NamedTuple):
 
 
 def align_options(model: AcousticModel, beam: float) -> SearchOptions:
-    scale = model.scored_dim / REFERENCE_DIM
+    scale = model.score_scale
     return SearchOptions(beam * scale, _MAX_ACTIVE, _GRAPH_WEIGHT * scale, 0.0, retries=3)
 
 

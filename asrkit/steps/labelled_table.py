@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,6 @@ from asrkit.progress import log, progress
 from asrkit.transforms.named_stats import number_names
 
 _EXAMPLES = 3
-_QUICK_FRAMES = 2_000_000  # Fewer are counted so soon that loading a progress bar would be felt.
 
 
 class _LabelStore:
@@ -37,7 +36,6 @@ class _LabelStore:
                 if (labels.weights < 0).any():
                     raise AsrkitError(f"{rspecifier}: key '{key}' has a negative weight. Give plain posteriors.")
                 spool.write(labels.frames.astype(np.int32).tobytes() + labels.weights.astype(np.float32).tobytes())
-        self.n_frames = sum(n_frames for _, n_frames, _, _ in self.index.values())
         self.classes = np.array(sorted(classes - {-1}), np.int32)
         if not len(self.classes) or self.classes[0] < 0:
             raise AsrkitError(
@@ -123,9 +121,7 @@ class LabelledTable:
 
     def __iter__(self) -> Iterator[LabelledUtterance]:
         feats, means, unlabelled = self.feats, self.means, 0
-        table: Iterable[tuple[str, np.ndarray]] = read_matrices(feats, self.allow_pipes)
-        if self.store.n_frames > _QUICK_FRAMES:
-            table = progress(table, "Counting utterances", len(self.store.index))
+        table = progress(read_matrices(feats, self.allow_pipes), "Counting utterances", len(self.store.index))
         for key, features in table:
             if key not in self.store.index:
                 self.skips.add("no labels", key)

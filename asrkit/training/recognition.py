@@ -11,7 +11,7 @@ from asrkit.adapt.frames import FrameAdaptation
 from asrkit.corpus.speech import Speech
 from asrkit.corpus.vocabulary import Vocabulary
 from asrkit.decode.decoder import DecodeConfig, Decoder
-from asrkit.decode.lattice_paths import best_path
+from asrkit.decode.lattice_paths import best_path, words_on
 from asrkit.features.front_end import FrontEnd
 from asrkit.hmm.lattice import WordLattice
 from asrkit.hmm.search import SearchOptions
@@ -129,9 +129,7 @@ def _reweighted_hypotheses(
         arcs = lattice.arcs
         language = (options.lm_weight - searched.lm_weight) * arcs["language"]
         penalties = (options.word_penalty - searched.word_penalty) * (arcs["word"] >= 0)
-        return tuple(
-            words[word] for word in best_path(lattice, arcs["score"] + language - penalties)["word"] if word >= 0
-        )
+        return tuple(words_on(best_path(lattice, arcs["score"] + language - penalties), words))
 
     pairs = list(zip(shard.clips, lattices, strict=True))
     return [{clip.id: heard(lattice, other.options(model)) for clip, lattice in pairs} for other in others]
