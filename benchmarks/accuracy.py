@@ -57,6 +57,7 @@ def splits(corpus: Path, folds: int) -> Iterator[dict[str, Sequence[Utterance]]]
 @click.option("--lm", type=click.Path(path_type=Path), help="In place of the corpus's lm.arpa.")
 @click.option("--sizes", multiple=True, help="LEAVES,GAUSSIANS to try; may be repeated. The first aligns for all.")
 @click.option("--only", multiple=True, type=click.Choice(list(PEERS)))
+@click.option("--mmi/--no-mmi", default=True, help="Try MMI, which takes hours with a large vocabulary.")
 @click.option("--nj", default=JOBS)
 def command(
     corpus: Path,
@@ -68,6 +69,7 @@ def command(
     lm: Path | None,
     sizes: list[str],
     only: list[str],
+    mmi: bool,
     nj: int,
 ) -> None:
     lexicon = read_lexicon(corpus / "lexicon.txt")
@@ -83,7 +85,7 @@ def command(
     def peer() -> Peer:
         arpa = lm or next(corpus.glob("lm.arpa"), None)
         tried = [(int(leaves), int(gaussians)) for leaves, gaussians in (size.split(",") for size in sizes)]
-        return Peer([Ladder(*each, lexicon, arpa, tried[0]) for each in zip(kaldis, divided, strict=True)], tried)
+        return Peer([Ladder(*each, lexicon, arpa, tried[0]) for each in zip(kaldis, divided, strict=True)], tried, mmi)
 
     tested = [each for sets in divided for each in sets["test"]]
     references, speakers = {u.id: scored(u.words or ()) for u in tested}, {u.id: u.speaker for u in tested}

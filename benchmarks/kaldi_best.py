@@ -204,8 +204,8 @@ class Peer:
     steps serve all folds, chosen on them all. That flatters Kaldi a little.
     """
 
-    def __init__(self, ladders: list[Ladder], sizes: Sequence[Size]) -> None:
-        self.ladders, self.sizes = ladders, sizes
+    def __init__(self, ladders: list[Ladder], sizes: Sequence[Size], mmi: bool) -> None:
+        self.ladders, self.sizes, self.mmi = ladders, sizes, mmi
         self.dev = "dev" if len(ladders) == 1 else "test"
 
     def weights(self, system: System, ladder: Ladder) -> Weights:
@@ -229,10 +229,10 @@ class Peer:
             size = min(self.sizes, key=lambda size: self.dev_errors(System("lda-mllt", size, sizing=True)))
         return System(kind, size, by_speaker=kind == "sat")
 
-    def best(self, by_speaker: bool, mmi: bool = True) -> System:
+    def best(self, by_speaker: bool) -> System:
         system = self.plain("sat")
         if not by_speaker:
             system = min(system._replace(by_speaker=False), self.plain("lda-mllt"), key=self.dev_errors)
         system = min(system, system._replace(size=grown(system.size), perturbed=True), key=self.dev_errors)
-        passes = (0, *MMI_PASSES) if mmi else (0,)
+        passes = (0, *MMI_PASSES) if self.mmi else (0,)
         return min((system._replace(mmi_passes=each) for each in passes), key=self.dev_errors)
