@@ -19,7 +19,7 @@ from kaldi import JOBS, Kaldi
 from measure import ASRKIT, Usage, measure, side_by_side, versus
 from msgspec import structs
 
-from asrkit.data.datadir import read_table
+from asrkit.data.datadir import read_data_dir, read_table, write_data_dir
 from asrkit.decode.decoder import DecodeConfig
 from asrkit.recognizer import Recognizer
 from asrkit.scoring import score
@@ -42,12 +42,13 @@ class Decoders:
     def __init__(self, model: Path, data: Path, kaldi: Kaldi) -> None:
         self.recognizer, self.kaldi, self.command = Recognizer.load(model), kaldi, shlex.join(ASRKIT)
         self.references = {key: text.split() for key, text in read_table(data / "text").items()}
-        model, data, egs = (shlex.quote(str(Path(each).resolve())) for each in (model, data, os.environ["KALDI_EGS"]))
+        write_data_dir(kaldi.folder / "spoken", map(kaldi.plain_wav, read_data_dir(data)))
+        model, egs = (shlex.quote(str(Path(each).resolve())) for each in (model, os.environ["KALDI_EGS"]))
         kaldi.run("export", f"ln -sf {egs}/utils .; touch path.sh; {self.command} export {model} exported")
         kaldi.run("exported-graph", "utils/mkgraph.sh exported/lang exported exported/graph")
         kaldi.run(
             "exported-features",
-            f"exported/decode.sh --features-only {data} exported_test; utils/split_data.sh exported_test/data {JOBS}",
+            f"exported/decode.sh --features-only spoken exported_test; utils/split_data.sh exported_test/data {JOBS}",
         )
         self.words = {number: word for word, number in read_table(kaldi.folder / "exported/lang/words.txt").items()}
 
@@ -65,8 +66,8 @@ class Decoders:
         shutil.rmtree(model, ignore_errors=True)
         config = structs.replace(self.recognizer.decode, beam=beam, max_active=max_active)
         replace(self.recognizer, vocabulary=self.recognizer.lexicon, decode=config).save(model)
-        extra = "--lattices heard/lattices" if lattices else ""
-        usage = self._timed(f"{self.command} transcribe narrowed exported_test/data {extra} >heard/all.txt")
+        options = "--source features --lattices heard/lattices" if lattices else "--source features"
+        usage = self._timed(f"{self.command} transcribe narrowed exported_test/data {options} >heard/all.txt")
         return Run(usage, score(self.references, self._heard()).errors, (beam, max_active))
 
     def theirs(self, beam: float, max_active: int, lattices: bool) -> Run:
