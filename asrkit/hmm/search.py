@@ -22,6 +22,7 @@ from asrkit.lang.automaton import NO_NGRAM, Automaton, ngram_step
 from asrkit.tree.tree import STATES
 
 _BINS = 64
+_FEWEST_TOKENS, _MOST_FIRST_TOKENS = 1 << 15, 1 << 24
 _WORD_END_MARGIN = 0.35  # Of the beam. It stands for the cost of the next word, which is yet to be looked up.
 _WIDENING = 0.05  # Of the beam, by which one that was narrowed may grow in a frame.
 _DONE, _FULL, _CROWDED = range(3)
@@ -324,7 +325,7 @@ def _search_some(
 
 
 def _grown(array: np.ndarray) -> np.ndarray:
-    larger = np.zeros(2 * len(array), array.dtype)
+    larger = np.empty(2 * len(array), array.dtype)
     larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
     return larger
 
@@ -345,9 +346,11 @@ def search(
     """
     count, space, keep_links = len(bounds) - 1, _Space(graph, acoustics, ngram, look_ahead), lattices is not None
     paths = Paths(np.full(len(frames), -1, np.int32), np.full(count, -np.inf), np.zeros(count, bool))
-    size, n_frames = 1 << 15, keep_links * (int(np.diff(bounds).max(initial=0)) + 1)
-    links = np.zeros(2 * size * keep_links, LINK)
-    trellis = Trellis(np.zeros(size, TOKEN), links, np.zeros(n_frames, np.int64), np.zeros(n_frames))
+    n_frames = keep_links * (int(np.diff(bounds).max(initial=0)) + 1)
+    # A lattice needs every token. Room that is not touched costs nothing, whereas growing copies all.
+    size = min(max(2 * n_frames * min(options.max_active, len(graph.pdf)), _FEWEST_TOKENS), _MOST_FIRST_TOKENS)
+    links = np.empty(2 * size * keep_links, LINK)
+    trellis = Trellis(np.empty(size, TOKEN), links, np.zeros(n_frames, np.int64), np.zeros(n_frames))
     scratch = _Scratch(
         cursor=np.zeros(8, np.int64),
         levels=np.zeros(3),
@@ -357,7 +360,7 @@ def search(
         histogram=np.zeros(_BINS + 1, np.int64),
         table=np.zeros(4096, np.int32),
         queue=np.zeros(4096, np.int32),
-        moved=np.zeros(size, np.int32),
+        moved=np.zeros(size * (not keep_links), np.int32),
     )
     # A lattice is read off the trellis before the next utterance overwrites it.
     for stop in range(1, count + 1) if keep_links else [count]:
