@@ -38,7 +38,8 @@ class Graph(NamedTuple):
         return (
             nodes == len(self.label) == len(self.word) == len(self.final) == len(self.first_arc) - 1
             and arcs == len(self.arc_cost) == self.first_arc[-1]
-            and np.diff(self.first_arc, prepend=0).min() >= 0
+            and self.first_arc[0] >= 0
+            and bool((self.first_arc[1:] >= self.first_arc[:-1]).all())
             and all(values.min() >= low and values.max() < end for values, low, end in ranges)
         )
 

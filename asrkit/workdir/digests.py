@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^ *from asrkit((?:\.\w+)*) import (\([^)]*|.*)", re.MULTILINE)
+_IMPORT = re.compile(rb"from asrkit((?:\.\w+)*) import (\([^)]*|.*)")
 # These say things and schedule work, but no result depends on them.
 _WITHOUT_EFFECT = {"__init__", "errors", "progress", "jobs", "workdir", "interrupts", "caches"}
 _THIS_PROCESS = uuid.uuid4().hex  # Stands for what cannot be compared with an earlier run's.
@@ -60,14 +60,22 @@ def reached_files(source: Path) -> set[Path]:
 
 @cache
 def _imported_files(source: Path) -> frozenset[Path]:
-    found = set()
-    for module, names in _IMPORT.findall(source.read_bytes()):
-        place = PACKAGE.joinpath(*module.decode().split("."))
-        files = [place / "__init__.py", place.parent / f"{place.name}.py"]
-        if place.is_dir():
-            files += [place / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
-        found |= {file for file in files if file.is_file()}
-    return frozenset(file for file in found if Path(file.relative_to(PACKAGE).parts[0]).stem not in _WITHOUT_EFFECT)
+    return frozenset().union(*(_files_of(*statement) for statement in _IMPORT.findall(source.read_bytes())))
+
+
+@cache
+def _files_of(module: bytes, names: bytes) -> frozenset[Path]:
+    """Those that one import statement may name."""
+    path = module.decode().split(".")[1:]
+    members = [[*path, name] for name in re.findall(r"\w+", names.decode())] if _is_package(*path) else []
+    candidates = [[*path, "__init__"] if _is_package(*path) else path, *members]
+    files = (PACKAGE / f"{'/'.join(parts)}.py" for parts in candidates if parts[0] not in _WITHOUT_EFFECT)
+    return frozenset(file for file in files if file.is_file())
+
+
+@cache
+def _is_package(*path: str) -> bool:
+    return PACKAGE.joinpath(*path).is_dir()
 
 
 @cache
