@@ -2,7 +2,8 @@
 
     KALDI_BIN=... KALDI_EGS=... python benchmarks/decoding.py WORK/exp/tri-lda-mllt WORK/corpus/dev OUT
 
-Each side widens its search until it makes at most 2% more errors than asrkit's defaults. Both graphs are made first.
+asrkit widens its search until it makes at most 2% more errors than with its defaults, and Kaldi until it makes at most
+2% more than that. Both graphs are made first.
 """
 
 import json
@@ -104,7 +105,7 @@ def compare(model: Path, data: Path, kaldi: Kaldi) -> Iterator[dict[str, Any]]:
     allowed = _TOLERANCE * both.ours(default.beam, default.max_active, lattices=True).errors  # It fills the caches.
     for work, lattices in (("decoding", False), ("decoding with lattices", True)):
         ours = _widened(both.ours, OUR_WIDTHS, lattices, allowed)
-        theirs = _widened(both.theirs, KALDI_WIDTHS, lattices, allowed)
+        theirs = _widened(both.theirs, KALDI_WIDTHS, lattices, _TOLERANCE * ours.errors)
         yield {
             "work": work,
             **versus(ours.usage, theirs.usage),
