@@ -233,3 +233,15 @@ def test_impossible_requests_are_refused_with_the_numbers():
 def test_the_commands_path_loads_no_heavy_library():
     script = "import sys, asrkit.steps.kaldi_transforms; print({'scipy', 'sklearn', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_the_full_form_converges_from_rows_that_lie_close_together():
+    random = np.random.default_rng(0)
+    roots = np.eye(30) + 0.1 * random.normal(size=(12, 30, 30))
+    block = blocks.Block(10, np.full(12, 1 / 12), roots @ roots.mT)
+    config, apart = HldaConfig(iterations=200), blocks.starting_rows([block])
+    expected = blocks.best_rows(apart, [block], "full", config)
+    found = blocks.best_rows((1 + 0.01 * np.eye(10)) @ apart, [block], "full", config)
+    assert found.converged
+    assert found.history[-1] == pytest.approx(expected.history[-1], abs=0.02)
+    assert (np.diff(found.history) > -1e-9).all()

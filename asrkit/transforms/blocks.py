@@ -188,6 +188,11 @@ def _preconditioner(rows: np.ndarray, blocks: Sequence[Block]) -> Preconditioner
     return precondition
 
 
+def _decorrelated(rows: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
+    """The same spans. Nothing in the full form keeps a block's rows apart, but the preconditioner needs them so."""
+    return np.vstack([decorrelate(part, block) for block, part in zip(blocks, split_rows(rows, blocks), strict=True)])
+
+
 def best_rows(start: np.ndarray, blocks: Sequence[Block], form: Form, config: HldaConfig) -> Optimum:
     """The maximum that is uphill from `start`. The full form fixes only each block's span."""
     return maximise(
@@ -196,4 +201,5 @@ def best_rows(start: np.ndarray, blocks: Sequence[Block], form: Form, config: Hl
         start / np.linalg.norm(start, axis=1, keepdims=True),
         config.iterations,
         partial(config.tolerance_for, start.shape[1]),
+        partial(_decorrelated, blocks=blocks) if form == "full" else None,
     )

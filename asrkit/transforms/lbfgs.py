@@ -11,10 +11,11 @@ Preconditioner = Callable[[np.ndarray], np.ndarray]
 
 _PATIENCE = 5
 _MEMORY = 10
-_REFRESH_INTERVAL = 5
+_REFRESH_INTERVAL, _RESTART_INTERVAL = 5, 50
 _LONGEST_STEP = 0.5  # As a share of any row's length.
 _SUFFICIENT_GAIN, _FLAT_SLOPE = 1e-4, 0.9  # Wolfe's conditions
 _TRIALS = 8
+_MAX_CONDITION = 2
 
 
 class Optimum(NamedTuple):
@@ -78,22 +79,32 @@ def _line_search(objective: Objective, start: _Point, direction: np.ndarray) -> 
     return best
 
 
+def _have_drifted(rows: np.ndarray) -> bool:
+    return np.linalg.cond(rows / np.linalg.norm(rows, axis=1, keepdims=True)) > _MAX_CONDITION
+
+
 def maximise(
     objective: Objective,
     preconditioner_at: Callable[[np.ndarray], Preconditioner],
     rows: np.ndarray,
     iterations: int,
     tolerance: Callable[[float], float],
+    tidied: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Optimum:
     """Climb until the last few iterations gain under `tolerance(total gain)` on average, or no step gains.
 
     `objective` gives a value and its gradient. A preconditioner multiplies a gradient by a positive-definite
-    approximation of the inverse of the negated Hessian.
+    approximation of the inverse of the negated Hessian. If the rows drift toward one another, the search restarts
+    from `tidied` ones, which must have the same value.
     """
     point = _Point(rows, *objective(rows))
     history = [point.value]
     pairs: deque[_Pair] = deque(maxlen=_MEMORY)
     for iteration in range(iterations):
+        if tidied and iteration % _RESTART_INTERVAL == _RESTART_INTERVAL - 1 and _have_drifted(point.rows):
+            rows = tidied(point.rows)
+            point = _Point(rows, *objective(rows))
+            pairs.clear()
         if iteration % _REFRESH_INTERVAL == 0:
             precondition = preconditioner_at(point.rows)
         found = _line_search(objective, point, _direction(point.gradient, pairs, precondition))
