@@ -34,6 +34,7 @@ from asrkit.io.archives import read_matrices
 from asrkit.jobs import Jobs, tasks
 from asrkit.jobs.cluster import DASK_SETTINGS, RELAY_FAN_OUT, ClusterJobs
 from asrkit.jobs.sums import Subtree, deal_terms, join_subtrees, sum_subtrees
+from asrkit.jobs.threads import one_blas_thread
 from asrkit.jobs.workers import HTTP_ADDRESS, key_folder, local_worker
 from asrkit.model.acoustic import AcousticModel
 from asrkit.model.shards import Clip, Shard, make_shards
@@ -44,6 +45,8 @@ from asrkit.systems.settings import TiedConfig
 GAUSSIANS, HOURS, WORKERS, LINK_BYTES_PER_SECOND = 100_000, 1000, 100, 10e9 / 8
 PASS = structs.replace(TiedConfig().train, passes=1, mixtures=1, silence_mixtures=0)  # One Gaussian splits none.
 SHARDS = HOURS * 360_000 // 250_000
+ROWS_PER_WORKER = int(np.bincount(deal_terms(SHARDS, WORKERS)).max())
+_TIMED_PASSES = 5
 NETWORK = "10.0.0"
 
 
@@ -61,7 +64,7 @@ class Unit(NamedTuple):
 
     model_hop: float
     sum_hop: float  # with the addition
-    scheduling: float  # of the driver's CPU, for one worker in one call
+    scheduling: float  # of the driver's CPU, for one worker in one pass
 
 
 @contextmanager
@@ -92,7 +95,7 @@ def cluster_in_namespaces(count: int) -> Iterator[tuple[ClusterJobs, list[psutil
 
 def counters(workers: list[psutil.Process]) -> np.ndarray:
     links = psutil.net_io_counters(pernic=True)
-    received = sum(link.bytes_sent for name, link in links.items() if name.startswith("cable"))
+    received = sum(link.bytes_sent for name, link in links.items() if name.startswith(f"cable{len(workers)}-"))
     own = links["bridge0"].bytes_sent + links["bridge0"].bytes_recv
     return np.array([time.process_time(), sum(sum(each.cpu_times()[:2]) for each in workers), own, received])
 
@@ -122,10 +125,13 @@ def unit_costs(jobs: ClusterJobs, model: AcousticModel) -> Unit:
         jobs.client, lambda: tasks.Results([np.ones(sum_bytes // 8)]), lambda each: tasks.add(each, 0, each)
     )
     # Each worker has as many rows as in the large cluster, and the ballast is large enough to be relayed.
-    rows, started = jobs.keep(int, range(SHARDS * jobs.machines // WORKERS)), time.process_time()
-    for number in range(10):
-        jobs.total(lambda row, ballast: row, rows, ballast=bytes([number]) * 2**20)
-    scheduling = (time.process_time() - started) / 10 / jobs.machines
+    rows, started = jobs.keep(int, range(ROWS_PER_WORKER * jobs.machines)), time.process_time()
+    for number in range(_TIMED_PASSES * PASS.updates):
+        ballast = bytes([number]) * 2**20
+        if number % PASS.updates == 0:
+            kept = jobs.keep(lambda row, ballast: row, rows, ballast=ballast)
+        jobs.total(lambda row, other, ballast: row, rows, kept, ballast=ballast)
+    scheduling = (time.process_time() - started) / _TIMED_PASSES / jobs.machines
     return Unit(
         max(model_hop, model_bytes / LINK_BYTES_PER_SECOND), max(sum_hop, sum_bytes / LINK_BYTES_PER_SECOND), scheduling
     )
@@ -140,6 +146,7 @@ def command(model_folder: Path, data: Path, counts: tuple[int, ...]) -> None:
         raise click.UsageError("This adds network devices, so start it under `unshare --net`.")
     setup = f"ip link set lo up && ip link add bridge0 up type bridge && ip address add {NETWORK}.1/24 dev bridge0"
     subprocess.run(["sh", "-c", setup], check=True)
+    one_blas_thread()  # As on the workers.
     recognizer, texts, speakers = Recognizer.load(model_folder), read_table(data / "text"), read_table(data / "utt2spk")
     clips = [Clip.of(key, matrix, texts[key], speakers[key]) for key, matrix in read_matrices(data / "feats.ark")]
     model, shards = recognizer.model, make_shards(clips, recognizer.lexicon)[: max(counts)]
@@ -161,7 +168,7 @@ def command(model_folder: Path, data: Path, counts: tuple[int, ...]) -> None:
             one_pass(model, placed, jobs)  # Workers import, and make their frames and graphs.
             before, started = counters(workers), time.perf_counter()
             found = one_pass(model, placed, jobs)
-            costs.append(Cost(*(counters(workers) - before)))
+            costs.append(Cost(*(counters(workers) - before).round(1).tolist()))
             click.echo(
                 f"{count} workers: {costs[-1]}; same model: {np.array_equal(found.gmm.means, expected.gmm.means)}"
             )
@@ -191,16 +198,18 @@ def extrapolate(costs: list[Cost], unit: Unit, busy: float) -> None:
     """Nothing is taken to overlap: models go down a tree, the workers work, sums come up, and the driver updates."""
     down = RELAY_FAN_OUT * ceil(log(WORKERS * (RELAY_FAN_OUT - 1) + 1, RELAY_FAN_OUT) - 1)
     waits = {
-        "the fullest worker": busy * (np.bincount(deal_terms(SHARDS, WORKERS)).max() * WORKERS / SHARDS - 1),
+        "the fullest worker": busy * (ROWS_PER_WORKER * WORKERS / SHARDS - 1),
         "the driver's updates and transfers": float(np.median([cost.driver_seconds for cost in costs])),
-        "scheduling": (PASS.updates + 1) * WORKERS * unit.scheduling,
+        "scheduling": WORKERS * unit.scheduling,
         f"models, in {down} hops": PASS.updates * down * unit.model_hop,
         f"sums, in {hops_of_a_sum()} hops": PASS.updates * hops_of_a_sum() * unit.sum_hop,
     }
     click.echo(f"Extrapolated to {HOURS} hours on {WORKERS} workers, each works {busy:.1f} s a pass. They wait")
     for cause, seconds in waits.items():
         click.echo(f"  {seconds:.1f} s for {cause}")
-    click.echo(f"They are busy {busy / (busy + sum(waits.values())):.0%} of the time.")
+    whole = busy + sum(waits.values())
+    click.echo(f"They are busy {busy / whole:.0%} of the time.")
+    click.echo(f"If scheduling is done while they receive and work, {busy / (whole - waits['scheduling']):.0%}.")
 
 
 if __name__ == "__main__":

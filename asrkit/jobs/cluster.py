@@ -108,12 +108,17 @@ class ClusterJobs(Jobs):
 
     def total(self, function: Callable[..., T], *columns: Iterable[Any], **shared: Any) -> T:
         batches, subtrees = self._batches(zip(*columns, strict=True)), []
+        crowded = set()  # The tasks that give several subtrees.
         for batch, future in zip(batches, self._submit(tasks.sum_rows, batches, function, shared), strict=True):
             own = join_subtrees((Subtree(number, 1, None) for number in batch.rows), lambda *_: None)
             subtrees += [each._replace(value=_Kept(future, place, batch.home)) for place, each in enumerate(own)]
+            if len(own) > 1:
+                crowded.add(future)
 
         def add(left: _Kept, right: _Kept) -> _Kept:
-            alone = self._task(right.home, tasks.take, right.future, right.place)
+            alone = right.future
+            if alone in crowded:
+                alone = self._task(right.home, tasks.take, right.future, right.place)
             return _Kept(self._task(left.home, tasks.add, left.future, left.place, alone), 0, left.home)
 
         root = sum_subtrees(sorted(subtrees, key=lambda each: each.first), add)
