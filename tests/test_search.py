@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from msgspec import structs
+from numba import njit
 from planted import LEXICON, PHONES, corpus, pdf_scores, random_model, speak
+from scipy.stats import norm
 
 from asrkit.decode.decoder import DecodeConfig, Decoder, Grammar, decode_shard
+from asrkit.hmm.acoustics import Tile
 from asrkit.hmm.alignment import aligned_pdfs, word_spans
 from asrkit.hmm.durations import Durations
 from asrkit.hmm.networks import SILENCE_COST, word_units
+from asrkit.hmm.outlook import NO_OUTLOOK, Outlook, Selection, advance
 from asrkit.hmm.search import search
 from asrkit.lang.ngram import estimate_ngram, uniform_ngram
 from asrkit.model.acoustic import REFERENCE_DIM, combine
@@ -121,16 +125,34 @@ def test_acoustic_look_ahead_keeps_the_best_path_and_lets_few_tokens_find_it():
     decoder = Decoder.build(Grammar(estimate_ngram([list(LEXICON)], 3)), LEXICON, model)
     shard = Shard(corpus(rng, model, 60), {})
 
-    def scores(**changes):
+    def scores(outlook=NO_OUTLOOK, **changes):
         options, frames = WIDE.options(model)._replace(**changes), shard.frames(model.pipeline)
-        return search(
-            decoder.graph, model.acoustics, frames, shard.bounds, options, decoder.automaton, decoder.look_ahead
-        ).scores
+        language = decoder.automaton, decoder.look_ahead
+        return search(decoder.graph, model.acoustics, frames, shard.bounds, options, *language, None, outlook).scores
 
-    exact = scores()
-    assert scores(has_outlook=True) == pytest.approx(exact, abs=1e-3)
-    lost = [np.count_nonzero(scores(beam=4, retries=0, has_outlook=each) < exact - 1e-3) for each in (False, True)]
+    exact, every_pdf = scores(), Selection(model.sketch, np.inf)
+    assert scores(every_pdf) == pytest.approx(exact, abs=1e-3)
+    lost = [np.count_nonzero(scores(each, beam=4, retries=0) < exact - 1e-3) for each in (NO_OUTLOOK, every_pdf)]
     assert lost[1] < 0.7 * lost[0]
+
+
+def test_only_pdfs_that_fit_no_frame_of_a_tile_are_scored_by_one_gaussian():
+    rng = np.random.default_rng(6)
+    model = random_model(rng, DIM, spread=2)
+    gmm, frames, acoustics = model.gmm, rng.normal(size=(5, DIM)).astype(np.float32), model.acoustics
+    rough, exact = np.zeros((2, len(frames), gmm.n_pdfs))
+    for pdf in range(gmm.n_pdfs):
+        weights, means, variances = (each[gmm.pdf_of == pdf] for each in (gmm.weights, gmm.means, gmm.variances))
+        mean = weights @ means
+        rough[:, pdf] = norm.logpdf(frames, mean, np.sqrt(weights @ (variances + means**2) - mean**2)).sum(axis=1)
+        exact[:, pdf] = np.log(norm.pdf(frames[:, None], means, np.sqrt(variances)).prod(axis=2) @ weights)
+    is_near = (rough + 0.2 > rough.max(axis=1, keepdims=True)).any(axis=0) | (acoustics.roots < 3)
+    assert is_near[3:].any()
+    assert np.abs(rough - exact)[:, ~is_near].max() > 0.1
+
+    outlook = Outlook.of(acoustics, Selection(model.sketch, 0.2))
+    njit(lambda *arguments: advance(*arguments))(outlook, acoustics, Tile.of(acoustics, frames), frames, 0)
+    np.testing.assert_allclose(outlook.fits[: len(frames)], np.where(is_near, exact, rough), atol=1e-3)
 
 
 def test_alignment_agrees_with_hmmlearn():

@@ -1,5 +1,6 @@
 """Recognition of isolated words and of continuous speech."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +15,7 @@ from asrkit.hmm.graph import Graph, expand_arcs
 from asrkit.hmm.lattice import WordLattice
 from asrkit.hmm.look_ahead import LookAhead, build_look_ahead
 from asrkit.hmm.networks import PHRASE_JOINER, vocabulary_network
+from asrkit.hmm.outlook import NO_OUTLOOK, Selection
 from asrkit.hmm.search import Paths, SearchOptions, search
 from asrkit.lang.automaton import NO_NGRAM, Automaton, automaton_of
 from asrkit.lang.lexicon import Lexicon
@@ -25,6 +27,7 @@ from asrkit.model.shards import Shard
 MAX_VOCABULARY = 250_000
 _LARGE_GRAPH, _MANY_TOKENS = 30_000, 500  # From here on, acoustic look-ahead saves more than it costs.
 _OUTLOOK_BEAM = 0.85  # Of the beam. Paths that are judged with their future need less.
+_SELECTION_BEAM = 0.1  # Of that. A wider search scores more mixtures in full.
 _LEAST_DIVISOR = 5.0
 
 
@@ -108,10 +111,12 @@ class Decoder:
         config: DecodeConfig,
         lattices: list[WordLattice] | None = None,
     ) -> Paths:
-        options = config.options(model)
+        options, outlook = config.options(model), NO_OUTLOOK
         if len(self.graph.pdf) > _LARGE_GRAPH and config.max_active >= _MANY_TOKENS:
-            options = options._replace(beam=_OUTLOOK_BEAM * options.beam, has_outlook=True)
-        return search(self.graph, model.acoustics, frames, bounds, options, self.automaton, self.look_ahead, lattices)
+            options = options._replace(beam=_OUTLOOK_BEAM * options.beam)
+            outlook = Selection(model.sketch, math.inf if model.streams else _SELECTION_BEAM * options.beam)
+        language = self.automaton, self.look_ahead
+        return search(self.graph, model.acoustics, frames, bounds, options, *language, lattices, outlook)
 
     def read(self, paths: Paths, bounds: np.ndarray) -> Decoding:
         """The words along paths."""

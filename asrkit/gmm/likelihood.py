@@ -1,6 +1,6 @@
 """Mixture likelihoods and Gaussian posteriors, for a tile of sixteen frames at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,8 @@ def fill_lane(tile: np.ndarray, lane: int, frames: np.ndarray, frame: int) -> No
 
 
 @subroutine
-def score_tile(gmm: PackedGmm, pdf: int, tile: np.ndarray, shares: np.ndarray, out: np.ndarray, at: int) -> None:
-    """Write the pdf's log-likelihoods to `out[at:]`, and each Gaussian's unnormalised posteriors to `shares`."""
+def score_gaussians(gmm: PackedGmm, pdf: int, tile: np.ndarray, shares: np.ndarray) -> Any:
+    """Write the log-likelihoods of the pdf's weighted Gaussians to `shares`, and return the best in each lane."""
     terms, constants = gmm.terms, gmm.constants
     zero = splat(0.0)
     best = splat(-np.inf)
@@ -62,8 +62,14 @@ def score_tile(gmm: PackedGmm, pdf: int, tile: np.ndarray, shares: np.ndarray, o
         store(shares, filled + 2 * LANES, c)
         store(shares, filled + 3 * LANES, e)
         filled += GROUP * LANES
-    total = zero
-    for index in range(0, filled, LANES):
+    return best
+
+
+@subroutine
+def score_tile(gmm: PackedGmm, pdf: int, tile: np.ndarray, shares: np.ndarray, out: np.ndarray, at: int) -> None:
+    """Write the pdf's log-likelihoods to `out[at:]`, and each Gaussian's unnormalised posteriors to `shares`."""
+    best, total = score_gaussians(gmm, pdf, tile, shares), splat(0.0)
+    for index in range(0, (gmm.first_group[pdf + 1] - gmm.first_group[pdf]) * GROUP * LANES, LANES):
         share = exp(subtract(load(shares, index), best))
         store(shares, index, share)
         total = add(total, share)

@@ -47,6 +47,13 @@ class Gmm:
         """As exact as the kernels need, and half as much to send to a cluster's workers."""
         return Gmm(self.starts, *(each.astype(np.float32) for each in (self.weights, self.means, self.variances)))
 
+    def sketch(self) -> "Gmm":
+        """A single mixture, whose unweighted Gaussian p has the mean and variance of pdf p."""
+        weights = self.weights[:, None]
+        means = self.sum_by_pdf(weights * self.means)
+        variances = self.sum_by_pdf(weights * (self.variances + (self.means - means[self.pdf_of]) ** 2))
+        return Gmm(np.array([0, self.n_pdfs]), np.ones(self.n_pdfs), means, variances)
+
     @cached_property
     def packed(self) -> PackedGmm:
         groups = -(-np.diff(self.starts) // GROUP)

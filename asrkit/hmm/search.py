@@ -15,7 +15,7 @@ from asrkit.hmm.graph import JUNCTION, Graph
 from asrkit.hmm.lattice import WordLattice
 from asrkit.hmm.look_ahead import NO_LOOK_AHEAD, NO_RANGE, STEP, LookAhead, end_word, enter_range
 from asrkit.hmm.networks import NO_WORD
-from asrkit.hmm.outlook import Outlook, advance, row_of
+from asrkit.hmm.outlook import NO_OUTLOOK, Outlook, Selection, advance, row_of
 from asrkit.hmm.traceback import word_lattice
 from asrkit.hmm.trellis import LINK, TOKEN, Trellis, collect_garbage, merge_token
 from asrkit.lang.automaton import NO_NGRAM, Automaton, ngram_step
@@ -41,7 +41,6 @@ class SearchOptions(NamedTuple):
     retries: int  # times to treble the beam when no path reaches the end
     duration_weight: float = 0.0
     lattice_beam: float = 0.0  # 0 makes no lattices
-    has_outlook: bool = False  # Acoustic look-ahead, which scores every pdf, and a narrower beam at the ends of words.
 
 
 class Paths(NamedTuple):
@@ -147,7 +146,7 @@ def _pass_tokens(
                 leaving -= np.float32(options.duration_weight * surprise)
             if word >= 0:
                 leaving -= word_penalty
-            if options.has_outlook and not is_last:
+            if len(outlook.fits) and not is_last:
                 root = acoustics.roots[np.uint64(pdf)]
                 bound = outlook.root_promises[row_of(frame), -1 if root % STATES == STATES - 1 else root + 1]
                 if score + leaving + bound - (word_end_margin if word >= 0 else np.float32(0)) < floor:
@@ -289,7 +288,7 @@ def _search_some(
         for frame in range(cursor[_FRAME], end - begin + 1):
             # A frame that is resumed was prepared before.
             if frame % LANES == 0 and cursor[_STATUS] == _DONE:
-                if options.has_outlook:
+                if len(scratch.outlook.fits):
                     advance(scratch.outlook, space.acoustics, scratch.tile, frames[begin:end], frame)
                 else:
                     fill_tile(scratch.tile, frames[begin:end], frame)
@@ -339,10 +338,12 @@ def search(
     ngram: Automaton = NO_NGRAM,
     look_ahead: LookAhead = NO_LOOK_AHEAD,
     lattices: list[WordLattice] | None = None,
+    outlook: Selection = NO_OUTLOOK,
 ) -> Paths:
     """Find the best path for each utterance `frames[bounds[i]:bounds[i + 1]]`, from entry i or the graph's only one.
 
-    Each utterance's word lattice is added to `lattices`, if that is given.
+    Each utterance's word lattice is added to `lattices`, if that is given. An `outlook` brings acoustic look-ahead, and
+    a narrower beam at the ends of words.
     """
     count, space, keep_links = len(bounds) - 1, _Space(graph, acoustics, ngram, look_ahead), lattices is not None
     paths = Paths(np.full(len(frames), -1, np.int32), np.full(count, -np.inf), np.zeros(count, bool))
@@ -355,7 +356,7 @@ def search(
         cursor=np.zeros(8, np.int64),
         levels=np.zeros(3),
         tile=Tile.of(acoustics, frames),
-        outlook=Outlook.of(acoustics, options.has_outlook),
+        outlook=Outlook.of(acoustics, outlook),
         steps=np.zeros(1 << min(14, len(ngram.arc_word).bit_length()), STEP),
         histogram=np.zeros(_BINS + 1, np.int64),
         table=np.zeros(4096, np.int32),

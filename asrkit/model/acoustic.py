@@ -10,6 +10,7 @@ import numpy as np
 
 from asrkit.errors import AsrkitError
 from asrkit.features.pipeline import Cmn, FeaturePipeline
+from asrkit.gmm.likelihood import PackedGmm
 from asrkit.gmm.mixtures import Gmm
 from asrkit.hmm.acoustics import Acoustics
 from asrkit.hmm.durations import Durations
@@ -53,6 +54,10 @@ class AcousticModel:
         stay, leave = np.log([self.self_loop, 1 - self.self_loop]).astype(np.float32)
         durations = self.durations or (np.zeros((len(self.phones) * POSITIONS, 2)), np.zeros(len(stay)))
         return Acoustics(self.gmm.packed, columns, self.tree.pdf_states(), stay, leave, *durations)
+
+    @cached_property
+    def sketch(self) -> PackedGmm:
+        return self.gmm.sketch().packed
 
     def to_arrays(self) -> dict[str, Any]:
         return {
