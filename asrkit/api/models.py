@@ -239,6 +239,8 @@ def adapt_models(
     folders = {} if out is None else {name: Path(out, folder) for name, folder in names.items()}
     for folder in folders.values():
         check_free(folder)
+    if len(folders) > 1:
+        recognizer = replace(recognizer, vocabulary=recognizer.lexicon)  # Or each would read and keep its own.
     with threadpool_limits(1):
         for name, own in speakers.items():
             try:

@@ -46,7 +46,10 @@ def transcribe_loaded(
         log.warning(
             f"{long[0]} is long, but the grammar is one word an utterance. To recognise more words, add --loop."
         )
-    shards = make_shards([clip for pieces in cut.values() for clip in pieces.clips], {}, 0)
+    clips = [clip for pieces in cut.values() for clip in pieces.clips]
+    if not _pools_speakers(recognizer):  # Then one speaker's pieces can go to several threads.
+        clips = [clip._replace(speaker=f"{number:09}") for number, clip in enumerate(clips)]
+    shards = make_shards(clips, {}, 0)
     decoded = jobs.map(_decode, shards, recognizer=recognizer, decoder=decoder, extras=extras)
     heard: dict[str, list[Heard]] = {key: [] for key in cut}
     for found, shard in zip(progress(decoded, "decoding", len(shards)), shards, strict=True):
@@ -66,6 +69,11 @@ def writing_lattices(results: Iterable[Transcript], folder: Path, recognizer: Re
             if result.lattice:
                 write(result.id, result.lattice)
             yield replace(result, lattice=None)
+
+
+def _pools_speakers(recognizer: Recognizer) -> bool:
+    adaptation = recognizer.adaptation
+    return recognizer.model.pipeline.cmn == "spk" or bool(adaptation and adaptation.per_speaker)
 
 
 def _decode(shard: Shard, recognizer: Recognizer, decoder: Decoder, extras: Extras) -> list[Heard]:
